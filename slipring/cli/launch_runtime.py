@@ -1,0 +1,71 @@
+"""`launch-runtime`: train from a config."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from slipring import __version__
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="launch-runtime",
+        description="Train an off-policy agent with collector, inference and learner processes.",
+        epilog="Exit codes: 0 finished, 1 failed, 2 bad config or usage, 128 + signal interrupted.",
+    )
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="FILE_OR_PRESET",
+        help="a YAML file, or the name of a preset such as pendulum",
+    )
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="for example training.seed=3"
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="print the plan and memory budget, and exit"
+    )
+    parser.add_argument(
+        "--resume", action="store_true", help="continue training.run_dir, or start it if it is new"
+    )
+    parser.add_argument("--version", action="version", version=f"slipring {__version__}")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    # So that `module:function` finds a file in the working folder. Last, so it shadows nothing.
+    sys.path.append(os.getcwd())
+    try:
+        return _run(arguments)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    # Every worker imports this module again, and a bad config is refused before torch loads.
+    from slipring.configs import ConfigError
+    from slipring.configs.loader import blame, load_config
+    from slipring.health.console import printable
+
+    try:
+        with blame(arguments.config, arguments.overrides):
+            config = load_config(arguments.config, arguments.overrides)
+            from slipring.runtime import describe, launch, plan
+
+            if arguments.dry_run:
+                print(printable(describe.as_text(plan.make_plan(config))))
+                return 0
+            summary = launch.train(config, resume=arguments.resume)
+    except ConfigError as error:
+        print(printable(f"launch-runtime: {error}"), file=sys.stderr)
+        return 2
+    if summary["error"]:
+        return 1
+    return 128 + int(summary["signal"]) if summary["signal"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

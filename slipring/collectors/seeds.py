@@ -1,0 +1,40 @@
+"""Random streams that no two environments, runs or restarts share."""
+
+import random
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+# Simulators take a seed as a signed 32-bit integer, and add an environment's index to it.
+_SEED_RANGE = 2**31 - 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seeds:
+    """The streams of one life of one collector."""
+
+    seed: int
+    # How often the run was resumed, and how often this collector was replaced since.
+    launch: int
+    epoch: int
+    num_envs: int
+
+    def for_env(self, index: int) -> int:
+        """Consecutive within a launch, so all differ; launches start far apart, at a hash."""
+        base = int(np.random.SeedSequence(self.seed, spawn_key=(self.launch,)).generate_state(1)[0])
+        return (base + self.epoch * self.num_envs) % _SEED_RANGE + index
+
+    def for_actions(self, index: int) -> np.random.Generator:
+        return np.random.default_rng(self._sequence(0, index))
+
+    def seed_globals(self, collector: int) -> None:
+        """For environments that draw from a library's global generator."""
+        python, numpy, tensors = self._sequence(1, collector).generate_state(3).tolist()
+        random.seed(python)
+        np.random.seed(numpy)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(tensors)
+
+    def _sequence(self, *key: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.seed, spawn_key=(self.launch, self.epoch, *key))

@@ -1,0 +1,100 @@
+"""A file, a preset or an object, plus dotted overrides, to a checked `Config`."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from slipring.configs.document import parse_document, read_document
+from slipring.configs.errors import ConfigError
+from slipring.configs.schema import KEYS, Config, as_tree, build_config, dotted_values
+from slipring.configs.settings import SETTING_KEYS, check_setting
+
+Source = str | os.PathLike[str] | Config | Mapping[Any, Any]
+
+# A link to the checkout's `configs/`, which a wheel carries as a folder.
+PRESETS = Path(__file__).parent / "presets"
+# Interpolations can multiply one another's size.
+MAX_INTERPOLATIONS = 20
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+@contextlib.contextmanager
+def blame(source: Source, overrides: Sequence[str]) -> Iterator[None]:
+    """Make each `ConfigError` raised inside name the file or the override at fault."""
+    try:
+        yield
+    except ConfigError as error:
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "config"
+        keys = {override.partition("=")[0].strip() for override in overrides}
+        error.source = error.source or (f"{name} (override)" if error.key in keys else name)
+        raise
+
+
+def load_config(source: Source, overrides: Sequence[str] = ()) -> Config:
+    """Raises `ConfigError`, naming the source, the key and the cause."""
+    if isinstance(overrides, str):
+        raise TypeError("overrides is a list of 'key=value' strings, not one string")
+    with blame(source, overrides):
+        try:
+            values = _merge(_read(source), overrides)
+        except OmegaConfBaseException as error:
+            raise ConfigError(error.full_key or None, str(error).splitlines()[0]) from None
+        name = KEYS["algo.name"].metadata["rule"]("algo.name", values["algo.name"])
+        for key in SETTING_KEYS:
+            check_setting(values, key, name)
+        config = build_config(values)
+        if config.env.id is None and config.env.factory is None:
+            raise ConfigError("env.id", "missing; set env.id or env.factory")
+        if config.env.id is not None and config.env.factory is not None:
+            raise ConfigError("env.factory", "env.id is set too; make one of them null")
+        return config
+
+
+def _read(source: Source) -> Any:
+    if isinstance(source, Config):
+        return as_tree(source)
+    if isinstance(source, DictConfig):
+        if OmegaConf.get_type(source) is Config:
+            return _read(OmegaConf.to_object(source))  # type: ignore[arg-type]
+        return OmegaConf.to_container(source, resolve=True)
+    if isinstance(source, Mapping):
+        return source
+    path = Path(os.path.expanduser(source))
+    if not os.path.isfile(path) and str(source) in preset_names():
+        path = PRESETS / f"{source}.yaml"
+    if not os.path.exists(path):
+        presets = ", ".join(preset_names())
+        raise ConfigError(None, f"no such file or preset; the presets are {presets}")
+    return read_document(path)
+
+
+def _merge(tree: Any, overrides: Sequence[str]) -> dict[str, Any]:
+    """Dotted values: the schema's defaults, then `tree`, then the overrides, interpolated."""
+    if tree is not None and not isinstance(tree, Mapping):
+        raise ConfigError(None, "expected the sections env, algo and training")
+    defaults = OmegaConf.to_object(OmegaConf.structured(Config))
+    assert isinstance(defaults, Config)
+    merged = OmegaConf.create(as_tree(defaults))
+    for key, value in dotted_values(tree or {}).items():
+        OmegaConf.update(merged, key, value)
+    for override in overrides:
+        key, equals, text = (part.strip() for part in override.partition("="))
+        if not equals:
+            raise ConfigError(key, "an override is written key=value")
+        section, _, name = key.partition(".")
+        if not key.startswith("env.kwargs."):
+            dotted_values({section: {name: None} if name else text})
+        OmegaConf.update(merged, key, parse_document(text, key), merge=key == "env.kwargs")
+    if repr(OmegaConf.to_container(merged)).count("${") > MAX_INTERPOLATIONS:
+        raise ConfigError(None, f"holds more than the limit of {MAX_INTERPOLATIONS} interpolations")
+    resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
+    assert isinstance(resolved, dict)
+    return dotted_values(resolved)

@@ -1,0 +1,136 @@
+"""Where each observation leaf lies: in packed bytes, and in a network's input columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+KeyPath = tuple[str, ...]
+Groups = str | Sequence[str] | None
+
+# The group name of an observation that is one array and not a dictionary.
+PLAIN_KEY = "obs"
+
+
+def leaf_name(path: KeyPath) -> str:
+    return ".".join(path) or PLAIN_KEY
+
+
+def select_groups(paths: Sequence[KeyPath], groups: Groups) -> tuple[int, ...]:
+    """Indices into `paths` of the leaves that `groups` select, in the groups' order."""
+    if groups is None:
+        return tuple(range(len(paths)))
+    wanted = [groups] if isinstance(groups, str) else list(groups)
+    if not wanted:
+        raise ValueError("the list of observation groups is empty; null selects everything")
+    names = [leaf_name(path) for path in paths]
+    owners: dict[int, str] = {}
+    for group in wanted:
+        found = [i for i, name in enumerate(names) if f"{name}.".startswith(f"{group}.")]
+        if not found:
+            raise KeyError(f"no observation group {group!r}; there are: {', '.join(names)}")
+        for index in found:
+            if index in owners:
+                raise ValueError(f"observation groups {owners[index]!r} and {group!r} overlap")
+            owners[index] = group
+    return tuple(owners)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    """One typed array inside a packed row of bytes."""
+
+    path: KeyPath
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int
+
+    @property
+    def name(self) -> str:
+        return leaf_name(self.path)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size * self.itemsize
+
+    def view(self, packed: Any) -> Any:
+        """A `[..., *shape]` view into `packed`, a uint8 array or tensor of `[..., bytes]`."""
+        if isinstance(packed, np.ndarray):
+            dtype: Any = self.dtype
+        else:
+            import torch
+
+            dtype = getattr(torch, self.dtype)
+        values = packed[..., self.offset : self.end].view(dtype)
+        return values.reshape((*packed.shape[:-1], *self.shape))
+
+    def pick(self, observation: Any) -> Any:
+        """This leaf of a nested observation."""
+        for key in self.path:
+            observation = observation[key]
+        return observation
+
+
+def pack_columns(
+    specs: Mapping[KeyPath, tuple[tuple[int, ...], str]], start: int = 0
+) -> tuple[Column, ...]:
+    """Give each (shape, dtype) an offset. The widest types go first, so none needs padding."""
+    columns = {}
+    for path in sorted(specs, key=lambda path: -np.dtype(specs[path][1]).itemsize):
+        shape, dtype = specs[path]
+        offset = round_up(start, np.dtype(dtype).itemsize)
+        columns[path] = Column(path=path, shape=shape, dtype=dtype, offset=offset)
+        start = columns[path].end
+    return tuple(columns[path] for path in specs)
+
+
+def packed_bytes(columns: Sequence[Column]) -> int:
+    """The size of a row of `columns`, such that the next row is aligned too."""
+    return round_up(max(c.end for c in columns), max(c.itemsize for c in columns))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservationLayout:
+    """The leaves of an observation, depth first in sorted key order, and who sees which."""
+
+    leaves: tuple[Column, ...]
+    actor: tuple[int, ...]
+    critic: tuple[int, ...]
+
+    @cached_property
+    def nbytes(self) -> int:
+        return packed_bytes(self.leaves)
+
+    def width(self, selection: Sequence[int]) -> int:
+        """How many input columns the leaves in `selection` make."""
+        return sum(self.leaves[index].size for index in selection)
+
+    def columns(self, selection: Sequence[int]) -> list[slice]:
+        """Where the leaves in `selection` lie among the flattened values of all leaves."""
+        return [slice(self.width(range(i)), self.width(range(i + 1))) for i in selection]
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict` and a trip through JSON."""
+        leaves = tuple(
+            Column(**{**leaf, "path": tuple(leaf["path"]), "shape": tuple(leaf["shape"])})
+            for leaf in stored["leaves"]
+        )
+        return cls(leaves=leaves, actor=tuple(stored["actor"]), critic=tuple(stored["critic"]))

@@ -1,0 +1,1 @@
+"""Environments behind one vector protocol. Imports torch only for those that use tensors."""

@@ -1,0 +1,1 @@
+"""The batching policy server, and the collector's client for it."""

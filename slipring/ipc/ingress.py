@@ -1,0 +1,173 @@
+"""A collector's replay ingress: a ring of slots of packed rows, read by the learner.
+
+    free --writer fills it--> published (head moves) --reader copies it--> free (tail moves)
+
+Only the writer moves `head` and only the reader moves `tail`, each after a fence, with
+`tail <= head <= tail + depth`. One store publishes or frees a slot, so a process killed at any
+point leaves no torn slot visible and no slot to be read twice. A full ring refuses; it never drops.
+
+Entry k of the ledger holds the running totals after k slots. It has one entry more than the ring
+has slots, so that those at `head` and `tail` are never being written and a replacement for either
+side can start from them.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slipring.ipc.arena import Arena, Fence
+from slipring.ipc.linux import Doorbell
+
+# A slot carries the returns of at most this many of its latest episodes.
+RECENT_EPISODES = 10
+
+_HEAD, _TAIL, _TAKEN, _SKIPPED = range(4)
+_ROWS, _STEPS = range(2)
+
+
+class Counts(NamedTuple):
+    """Totals over the life of a ring, through any restarts."""
+
+    steps_taken: int
+    rows_skipped: int
+    rows_published: int
+    rows_released: int
+    slots_filled: int
+
+
+class Slot(NamedTuple):
+    # `[rows, bytes]`, a view that lasts until the slot is released.
+    rows: np.ndarray
+    # Environment steps that the slot accounts for. An n-step window delays their rows.
+    steps: int
+    # The oldest policy version that acted in those steps; -1 when all were random.
+    version: int
+    returns: list[float]
+
+
+class IngressRing:
+    def __init__(self, arena: Arena, depth: int, slot_rows: int, row_bytes: int) -> None:
+        self.depth, self.slot_rows = depth, slot_rows
+        self.counters = arena.reserve((4,), "int64")
+        # Rows and steps so far; then the last slot's policy version and count of returns.
+        self.ledger = arena.reserve((depth + 1, 4), "int64")
+        self.returns = arena.reserve((depth, RECENT_EPISODES), "float64")
+        self.slots = arena.reserve((depth, slot_rows, row_bytes), "uint8")
+
+    def counts(self) -> Counts:
+        """Exact for a side that is at rest, and otherwise a moment old."""
+        head, tail, taken, skipped = self.counters.array().tolist()
+        rows = self.ledger.array()[:, _ROWS].tolist()
+        return Counts(taken, skipped, rows[head % len(rows)], rows[tail % len(rows)], head - tail)
+
+
+class _End:
+    def __init__(self, ring: IngressRing, peer: Doorbell, own_counter: int) -> None:
+        self._depth, self._peer, self._fence = ring.depth, peer, Fence()
+        self._counters, self._ledger = ring.counters.array(), ring.ledger.array()
+        self._returns, self._slots = ring.returns.array(), ring.slots.array()
+        self._own, self._position = own_counter, int(self._counters[own_counter])
+        totals = self._ledger[self._position % (ring.depth + 1)]
+        self._rows = int(totals[_ROWS])
+        # Steps that have passed this end, through any restarts.
+        self.steps = int(totals[_STEPS])
+
+    def _advance(self) -> None:
+        self._position += 1
+        self._fence()
+        self._counters[self._own] = self._position
+        self._peer.ring()
+
+
+class IngressWriter(_End):
+    """`offer` one step's rows, then `push` until it returns true."""
+
+    def __init__(self, ring: IngressRing, learner: Doorbell) -> None:
+        super().__init__(ring, learner, _HEAD)
+        self._slot_rows, self._filled = ring.slot_rows, 0
+        self._waiting = self._slots[0, :0]
+        self._offered_steps = self._published_steps = self.steps
+        self._version = -1
+        self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
+
+    def count(self, steps: int, skipped: int) -> None:
+        """Record steps as soon as they are taken, so that a crash's cost is known."""
+        self._counters[_TAKEN] += steps
+        if skipped:
+            self._counters[_SKIPPED] += skipped
+
+    def offer(
+        self, rows: np.ndarray, steps: int = 0, version: int = -1, returns: Sequence[float] = ()
+    ) -> None:
+        """Queue `rows`, which must stay unchanged until `push` returns true."""
+        assert not len(self._waiting)
+        self._waiting = rows
+        self._offered_steps += steps
+        self._version = version if self._version < 0 else self._version
+        self._recent.extend(returns)
+        if not len(rows):
+            self.steps = self._offered_steps
+
+    def push(self) -> bool:
+        """Copy queued rows into slots, publishing each full one. False while the ring is full."""
+        while len(self._waiting):
+            if not self._has_room():
+                return False
+            part = self._waiting[: self._slot_rows - self._filled]
+            self._slots[self._position % self._depth, self._filled :][: len(part)] = part
+            self._filled += len(part)
+            self._waiting = self._waiting[len(part) :]
+            if not len(self._waiting):
+                # A step that is split over slots counts with the last of them.
+                self.steps = self._offered_steps
+            if self._filled == self._slot_rows:
+                self._publish()
+        return True
+
+    def flush(self) -> bool:
+        """Publish everything offered so far. False while the ring is full."""
+        if not self.push():
+            return False
+        if self._filled or self.steps != self._published_steps:
+            if not self._has_room():
+                return False
+            self._publish()
+        return True
+
+    def _has_room(self) -> bool:
+        room = bool(self._position - self._counters[_TAIL] < self._depth)
+        self._fence()
+        return room
+
+    def _publish(self) -> None:
+        self._rows += self._filled
+        entry = (self._rows, self.steps, self._version, len(self._recent))
+        self._ledger[(self._position + 1) % (self._depth + 1)] = entry
+        if self._recent:
+            self._returns[self._position % self._depth, : len(self._recent)] = self._recent
+            self._recent.clear()
+        self._filled, self._version, self._published_steps = 0, -1, self.steps
+        self._advance()
+
+
+class IngressReader(_End):
+    def __init__(self, ring: IngressRing, collector: Doorbell) -> None:
+        super().__init__(ring, collector, _TAIL)
+
+    def peek(self) -> Slot | None:
+        """The oldest published slot."""
+        if self._counters[_HEAD] == self._position:
+            return None
+        self._fence()
+        entry = self._ledger[(self._position + 1) % (self._depth + 1)]
+        rows, steps, version, episodes = entry.tolist()
+        index = self._position % self._depth
+        returns = self._returns[index, :episodes].tolist()
+        return Slot(self._slots[index, : rows - self._rows], steps - self.steps, version, returns)
+
+    def release(self, slot: Slot) -> None:
+        self._rows += len(slot.rows)
+        self.steps += slot.steps
+        self._advance()

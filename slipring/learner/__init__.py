@@ -1,0 +1,1 @@
+"""The replay, pacing, and the compiled update."""

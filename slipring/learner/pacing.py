@@ -1,0 +1,44 @@
+"""Pacing in both directions, in rounds.
+
+The learner makes every update that is due, takes in the steps that have arrived, publishes its
+weights, and lets each collector go `LEAD` vector steps past what it has delivered. Collectors take
+those while the learner trains on the round before. So collection is never more than two rounds
+ahead of the updates, and no update is made before its steps have arrived.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+LEAD = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pacing:
+    num_envs: int
+    updates_per_step: int
+    learning_starts: int
+    total_steps: int
+
+    def updates_due(self, steps: int) -> int:
+        trained = min(steps, self.total_steps) - self.learning_starts
+        return max(0, self.updates_per_step * trained // self.num_envs)
+
+    def extend(
+        self, steps: int, delivered: Sequence[int], credit: Sequence[int], envs: Sequence[int]
+    ) -> list[int]:
+        """New credit for collectors of `envs` environments that have `delivered` so many steps.
+
+        All credit together stops at `learning_starts` until that is reached, so that exactly those
+        steps are random, and then at `total_steps`; either way to within a vector step.
+        """
+        goal = self.total_steps
+        if steps < self.learning_starts:
+            goal = min(goal, self.learning_starts)
+        limits = [max(pair) for pair in zip(credit, delivered, strict=True)]
+        spare = goal - steps - (sum(limits) - sum(delivered))
+        for lead in range(1, LEAD + 1):
+            for index, size in enumerate(envs):
+                if spare > 0 and limits[index] + size <= delivered[index] + lead * size:
+                    limits[index] += size
+                    spare -= size
+        return limits

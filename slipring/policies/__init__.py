@@ -1,0 +1,1 @@
+"""Networks, observation normalisation and the mapping to an environment's actions."""

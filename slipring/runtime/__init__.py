@@ -1,0 +1,1 @@
+"""Planning, starting, watching and saving a run."""

@@ -1,0 +1,72 @@
+"""What a spawned process does, from its first line to its exit."""
+
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from slipring.ipc.control import Outbox
+from slipring.ipc.linux import Descriptor, die_with, keep_freed_memory
+from slipring.runtime.worker import Job, drive
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Makes a child write its Python stacks to its log.
+DUMP_SIGNAL = signal.SIGUSR2
+
+
+def main(jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path) -> None:
+    """Run the first job on the main thread, and any others on threads beside it."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    die_with(parent.sentinel)
+    # Stopping is the supervisor's to order, so that every row is saved first. A handler and not
+    # SIG_IGN, which programs started by an environment would inherit.
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=_restore_termination)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    with log.open("ab") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.stdout = sys.stderr
+    faulthandler.enable()
+    faulthandler.register(DUMP_SIGNAL)
+    keep_freed_memory()
+
+    threads = [threading.Thread(target=_run, args=(job, address, epoch)) for job in jobs[1:]]
+    for thread in threads:
+        thread.start()
+    _run(jobs[0], address, epoch)
+    for thread in threads:
+        thread.join()
+    if jobs[0].role != "collector":
+        # Unloading torch takes half a second. Only environments may have exit handlers to run.
+        os._exit(0)
+
+
+def _restore_termination() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _run(job: Job, address: Descriptor, epoch: int) -> None:
+    outbox = Outbox(address, job.name, epoch)
+    try:
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(job.threads)
+            # Adam's moments for dead units turn denormal, and slow an update by a sixth. Pool
+            # threads inherit the setting, so it comes before they exist.
+            torch.set_flush_denormal(job.role == "learner")
+        drive(job, outbox)
+    except BaseException as error:
+        job.report_failure(outbox, error)
+        outbox.close()
+        try:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+    outbox.close()

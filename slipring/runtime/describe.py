@@ -1,0 +1,65 @@
+"""A plan as `run_config.json` records it, and as `--dry-run` prints it."""
+
+import dataclasses
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import slipring
+from slipring.runtime.budget import memory_of, size_text
+from slipring.runtime.plan import Plan
+
+
+def as_json(plan: Plan) -> dict[str, Any]:
+    libraries = {name: version(name) for name in ("torch", "numpy", "gymnasium")}
+    resolved = ("precision", "compile", "num_collectors", "learner_threads", "inference_host")
+    return {
+        **plan.stored(),
+        "settings": plan.settings.manifest(),
+        "placement": dataclasses.asdict(plan.placement),
+        "resolved": {name: getattr(plan, name) for name in resolved},
+        "memory_budget": [dataclasses.asdict(expense) for expense in plan.budget],
+        "versions": {
+            "slipring": slipring.__version__,
+            "python": platform.python_version(),
+            **libraries,
+        },
+        "hardware": {
+            "platform": platform.platform(),
+            "cores": plan.cores,
+            "memory_bytes": {e.device: memory_of(e.device) for e in plan.budget},
+        },
+    }
+
+
+def headline(plan: Plan) -> str:
+    config, collectors = plan.config, plan.num_collectors
+    return (
+        f"{config.algo.name} on {config.env.id or config.env.factory}: {config.algo.num_envs} "
+        f"environments in {collectors} collector{'s' * (collectors > 1)}, learner on "
+        f"{plan.placement.learner_device} ({plan.precision}, "
+        f"{'compiled' if plan.compile else 'eager'}, {config.training.mode})"
+    )
+
+
+def as_text(plan: Plan) -> str:
+    layout, placement = plan.schema.layout, plan.placement
+    lines = [headline(plan), f"  inference: a {plan.inference_host} on {placement.server_device}"]
+    lines += [f"  learner threads: {plan.learner_threads} of {plan.cores} cores"]
+    lines += [f"  copy in {copy}" for copy in placement.copies]
+    lines += ["", f"Observations, in rows of {plan.schema.nbytes} bytes"]
+    for index, leaf in enumerate(layout.leaves):
+        users = [name for name in ("actor", "critic") if index in getattr(layout, name)]
+        lines += [
+            f"  {leaf.name}: {leaf.dtype}{list(leaf.shape)}, {' and '.join(users) or 'unused'}"
+        ]
+    lines += ["", "Settings"]
+    for setting in plan.settings.origins:
+        origin = " (default)" if setting.configured is None else ""
+        lines += [f"  {setting.key}: {setting.effective:,}{origin}"]
+    for device in sorted({expense.device for expense in plan.budget}):
+        here = [expense for expense in plan.budget if expense.device == device]
+        total = size_text(sum(expense.nbytes for expense in here))
+        lines += ["", f"Memory budget on {device}: {total} of {size_text(memory_of(device))}"]
+        lines += [f"  {e.name:<20}{size_text(e.nbytes):>12}  {e.key}" for e in here]
+    return "\n".join(lines)

@@ -1,0 +1,62 @@
+"""What `auto` means on this machine: device, precision, compiler, collectors and threads."""
+
+import os
+import shutil
+
+import torch
+
+from slipring.configs import ConfigError, TrainingConfig
+
+# More threads than this do not speed up an update of ordinary size.
+MOST_LEARNER_THREADS = 8
+
+
+def learner_device(training: TrainingConfig) -> str:
+    if training.device == "cpu":
+        return "cpu"
+    gpus = torch.cuda.device_count()
+    if training.device == "auto":
+        return "cuda:0" if gpus and torch.cuda.is_available() else "cpu"
+    index = int(training.device.partition(":")[2] or 0)
+    if index >= gpus:
+        raise ConfigError("training.device", f"{training.device} asked for, {gpus} GPUs found")
+    return f"cuda:{index}"
+
+
+def precision(training: TrainingConfig, device: str) -> str:
+    """bf16 only where it is native: emulated, it is slower than fp32."""
+    if training.precision != "auto":
+        return training.precision
+    if device != "cpu":
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return "bf16" if native else "fp32"
+
+
+def compiles(training: TrainingConfig) -> bool:
+    compiler = os.environ.get("CXX", "g++")
+    found = shutil.which(compiler) is not None
+    if training.compile is True and not found:
+        raise ConfigError(
+            "training.compile", f"true needs a C++ compiler; {compiler} was not found"
+        )
+    return found and training.compile is not False
+
+
+def num_collectors(training: TrainingConfig, num_envs: int, cores: int, env_device: str) -> int:
+    if isinstance(training.num_collectors, int):
+        if training.num_collectors > num_envs:
+            raise ConfigError(
+                "training.num_collectors",
+                f"{training.num_collectors} collectors cannot share algo.num_envs={num_envs}",
+            )
+        return training.num_collectors
+    if env_device != "cpu":
+        return 1
+    return min(num_envs, max(min(cores, 2), cores // 2))
+
+
+def learner_threads(cores: int, collectors: int, device: str) -> int:
+    if device != "cpu":
+        return 1
+    return min(MOST_LEARNER_THREADS, max(min(cores, 2), cores - collectors - 1))

@@ -1,0 +1,83 @@
+"""One child process, as the supervisor holds it."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing import resource_tracker
+from pathlib import Path
+
+import psutil
+import torch.multiprocessing
+
+from slipring.ipc.linux import Descriptor
+from slipring.runtime import child
+from slipring.runtime.worker import Job
+
+# How long an idle OpenMP thread spins before it sleeps: past the gaps within an update, and far
+# short of the default's milliseconds, which a waiting thread would take from a collector.
+SPIN_COUNT = 2000
+
+
+class Process:
+    def __init__(self, jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path) -> None:
+        context = torch.multiprocessing.get_context("spawn")
+        # Not a daemon: those cannot have children, and many environments start some.
+        self._process = context.Process(
+            target=child.main, args=(jobs, address, epoch, log), name=jobs[0].name
+        )
+        pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+        variables = dict.fromkeys(pools, str(jobs[0].threads))
+        variables["OPENBLAS_NUM_THREADS"] = "1"
+        variables["GOMP_SPINCOUNT"] = os.environ.get("GOMP_SPINCOUNT", str(SPIN_COUNT))
+        with _inherited(variables):
+            self._process.start()
+        assert self._process.pid is not None
+        self.pid, self.sentinel = self._process.pid, self._process.sentinel
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exitcode
+
+    def is_stopped(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+        return False
+
+    def send(self, number: int) -> None:
+        """Signal the process and whatever it has started."""
+        # It leads no group until it has started up.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def dump_stacks(self) -> None:
+        if self.exit_code is None:
+            os.kill(self.pid, child.DUMP_SIGNAL)
+            time.sleep(0.05)
+
+    def end(self) -> None:
+        """Kill whatever is left, and wait until it can write to shared memory no more."""
+        self.send(signal.SIGKILL)
+        self._process.kill()
+        self._process.join()
+        self._process.close()
+
+
+@contextlib.contextmanager
+def _inherited(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set what a child needs before it runs any of our code: thread pools, and held signals."""
+    # Starting the tracker lets signals through again, so that comes first.
+    resource_tracker.ensure_running()
+    before = {name: os.environ.get(name) for name in variables}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, child.STOP_SIGNALS)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

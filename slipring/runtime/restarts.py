@@ -1,0 +1,53 @@
+"""When a silent process counts as hung, and when a failed one gets another life."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+# Restarts within this many seconds count against `training.max_restarts`.
+WINDOW_S = 600.0
+# A process that a signal has stopped is not slow: it is not running at all.
+STOPPED_S = 1.5
+
+_LEAST_PATIENCE_S = {"collector": 3.0, "inference": 2.5, "learner": 60.0}
+_UNLIMITED = ("starting", "compiling", "saving")
+# Simulators compile kernels in their first step, and recorders finish files as they close.
+_GRACE_S = {"first step": 600.0, "closing": 30.0, "ended": 30.0}
+
+
+@dataclass(kw_only=True)
+class RestartPolicy:
+    """One process's history, through all its lives."""
+
+    max_restarts: int
+    hang_timeout_s: float | str
+    _failures: deque[tuple[float, str]] = field(default_factory=deque)
+    _hangs: deque[float] = field(default_factory=deque)
+
+    def patience(self, role: str, state: str, slowest_step_s: float, now: float) -> float:
+        """The seconds of silence after which a worker in `state` is hung."""
+        if state in _UNLIMITED:
+            return math.inf
+        if not isinstance(self.hang_timeout_s, str):
+            return self.hang_timeout_s
+        # A hang that keeps coming back may be a rare slow step, so each one buys more time.
+        repeats = sum(now - then < WINDOW_S for then in self._hangs)
+        least = _LEAST_PATIENCE_S[role] * 2 ** min(repeats, 8)
+        return float(max(least, 5 * slowest_step_s, _GRACE_S.get(state, 0.0)))
+
+    def hung(self, now: float) -> None:
+        self._hangs.append(now)
+
+    def failed(self, cause: str, now: float) -> float | None:
+        """Seconds to wait before the next life, or None when the budget is spent."""
+        self._failures.append((now, cause))
+        while now - self._failures[0][0] > WINDOW_S:
+            self._failures.popleft()
+        if len(self._failures) > self.max_restarts:
+            return None
+        return float(min(1.0, 0.05 * 2 ** min(len(self._failures) - 1, 8)))
+
+    @property
+    def first_cause(self) -> str:
+        """What began the current series of failures."""
+        return self._failures[0][1]

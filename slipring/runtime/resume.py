@@ -1,0 +1,49 @@
+"""Whether a config still fits the checkpoint that it would continue."""
+
+import json
+from pathlib import Path
+
+from slipring.configs import ConfigError
+from slipring.configs.schema import dotted_values
+from slipring.runtime import checkpoints
+from slipring.runtime.plan import Plan
+
+# Keys of `env` and `algo` that neither shape the stored state nor say what its counters mean.
+_FREE = (
+    "env.device",
+    "algo.batch_size",
+    "algo.learning_rate",
+    "algo.tau",
+    "algo.target_entropy",
+)
+
+
+def check_fits(plan: Plan, run_dir: Path) -> None:
+    """Raises `ConfigError`, naming the first difference and listing the rest."""
+    try:
+        checkpoint = next(checkpoints.readable(run_dir), None)
+        if checkpoint is None and checkpoints.folders(run_dir):
+            raise checkpoints.none_usable(run_dir)
+    except checkpoints.CheckpointError as error:
+        raise ConfigError("training.run_dir", str(error)) from None
+    if checkpoint is None:
+        return
+    now = json.loads(json.dumps(plan.stored(), default=str))
+    ours, theirs = dotted_values(now["config"]), dotted_values(checkpoint.manifest["config"])
+    changes = {
+        key: f"is {json.dumps(ours[key])}, but the checkpoint has {json.dumps(value)}"
+        for key, value in theirs.items()
+        if (key == "training.seed" or not key.startswith("training."))
+        and key not in _FREE
+        and json.dumps(ours[key], sort_keys=True) != json.dumps(value, sort_keys=True)
+    }
+    if changes:
+        (key, cause), *others = changes.items()
+        raise ConfigError(key, "; ".join([cause, *(" ".join(other) for other in others)]))
+    for part, what in (("schema", "observation or action shapes"), ("action_bounds", "bounds")):
+        if now[part] != checkpoint.manifest[part]:
+            raise ConfigError(
+                "env",
+                f"its {what} have changed: {json.dumps(now[part])}, but the checkpoint has "
+                f"{json.dumps(checkpoint.manifest[part])}",
+            )

@@ -1,0 +1,77 @@
+"""The whole run in the calling process, so that a breakpoint in an environment works."""
+
+import os
+from functools import partial
+from typing import Any
+
+import torch
+
+from slipring.ipc.channels import Channels, Phase
+from slipring.runtime.jobs import Jobs
+from slipring.runtime.monitor import Monitor
+from slipring.runtime.outcome import Outcome
+from slipring.runtime.plan import Plan
+from slipring.runtime.worker import Job, Pulse
+
+
+class SerialRun:
+    """Steps each worker in turn. Nothing is restarted: an error ends the run."""
+
+    def __init__(
+        self, plan: Plan, channels: Channels, jobs: Jobs, monitor: Monitor, outcome: Outcome
+    ) -> None:
+        self._channels, self._monitor, self._outcome = channels, monitor, outcome
+        collectors = [jobs.collector(index, 0) for index in range(plan.num_collectors)]
+        self._jobs = [jobs.learner(), jobs.server(), *collectors]
+        self._live: dict[Job, Pulse | None] = {}
+
+    def run(self) -> None:
+        threads, workers = torch.get_num_threads(), self._monitor.workers
+        try:
+            for job in self._jobs:
+                self._monitor.started(job.name, job.role, os.getpid(), 0)
+                if not self._outcome.cut_short:
+                    self._live[job] = None
+                    self._turn(job)
+            while not self._outcome.cut_short and workers["learner"].state != "done":
+                self._pass()
+            self._channels.enter(Phase.DRAIN)
+            while self._saving() and any(job.role == "collector" for job in self._live):
+                self._pass()
+            self._channels.enter(Phase.FINISH)
+            while self._saving():
+                self._pass()
+        finally:
+            torch.set_num_threads(threads)
+            for job in self._jobs:
+                self._monitor.ended(job.name)
+            for index in range(len(self._channels.ingress)):
+                self._monitor.books.close_collector(index)
+
+    def _saving(self) -> bool:
+        return self._jobs[0] in self._live and not self._outcome.abandoned
+
+    def _pass(self) -> None:
+        for job in list(self._live):
+            self._turn(job)
+        self._monitor.tick()
+
+    def _turn(self, job: Job) -> None:
+        report = partial(self._report, job.name)
+        # The thread count can change how a product rounds, so it matches the other modes.
+        torch.set_num_threads(job.threads)
+        try:
+            pulse = self._live[job] = self._live[job] or Pulse(job.build(report), report)
+            pulse.step()
+            if pulse.worker.finished:
+                del self._live[job]
+                pulse.close()
+        except Exception as error:
+            self._live.pop(job, None)
+            job.report_failure(report, error)
+            failure = self._monitor.workers[job.name].failure
+            assert failure is not None
+            self._outcome.fail(f"{job.name} raised an error:\n{failure['traceback'].rstrip()}")
+
+    def _report(self, name: str, kind: str, **fields: Any) -> None:
+        self._monitor.receive({"kind": kind, "name": name, "epoch": 0, **fields})

@@ -1,0 +1,131 @@
+"""The learner as a run hosts it: compiled, restored, and saved now and then and at the end."""
+
+import contextlib
+import time
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from slipring.ipc.channels import Channels
+from slipring.ipc.control import Report
+from slipring.learner.learner import DivergedError, Learner, LearnerPlan
+from slipring.runtime.checkpoints import CheckpointError
+from slipring.runtime.saver import Saver
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerPlan:
+    learner: LearnerPlan
+    compile: bool
+    # Whether a failure to compile ends the run, or the update runs eagerly.
+    must_compile: bool
+    pin_rings: bool
+    run_dir: Path
+    checkpoint_interval_s: float
+    stored: dict[str, Any]
+
+
+class FinalSaveError(RuntimeError):
+    pass
+
+
+# What a restart from the last checkpoint would only meet again.
+FATAL = (DivergedError, CheckpointError, FinalSaveError)
+
+
+class Trainer:
+    waiting_on = Learner.waiting_on
+
+    def __init__(self, plan: TrainerPlan, channels: Channels, report: Report) -> None:
+        self._plan, self._report = plan, report
+        if plan.learner.device != "cpu":
+            torch.cuda.set_device(plan.learner.device)
+        if plan.pin_rings:
+            arena = torch.frombuffer(channels.arena.memory, dtype=torch.uint8)
+            runtime = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+            torch.cuda.check_error(runtime.cudaHostRegister(arena.data_ptr(), len(arena), 0))
+        self._learner = Learner(plan.learner, channels)
+        self._saver = Saver(self._learner, plan.run_dir, plan.stored)
+        self._saver.restore(self._warn)
+        if plan.compile:
+            report("state", state="compiling")
+            self._compile()
+        released = sum(ring.counts().rows_released for ring in channels.ingress)
+        report("restored", progress=vars(self._learner.progress), rows_released=released)
+        self._saving: Future[None] | None = None
+        self._saved = self._position()
+        self._next_save = time.monotonic() + plan.checkpoint_interval_s
+        self.finished = False
+
+    @property
+    def state(self) -> str:
+        return self._learner.state
+
+    def _warn(self, text: str) -> None:
+        self._report("notice", text=text)
+
+    def _compile(self) -> None:
+        try:
+            self._learner.updater.compile()
+        except Exception as error:
+            if self._plan.must_compile:
+                raise
+            traceback.print_exc()
+            self._warn(f"compiling failed ({type(error).__name__}), so updates run eagerly")
+
+    def step(self) -> bool:
+        busy = self._learner.step()
+        if self._learner.finished:
+            self._collect_save()
+            try:
+                if self._saved != self._position():
+                    with self._pause():
+                        self._saver.save().result()
+            except OSError as error:
+                raise FinalSaveError(f"the last checkpoint could not be saved: {error}") from error
+            self.finished = True
+        elif self._saving is not None:
+            if self._saving.done():
+                self._collect_save()
+        elif time.monotonic() >= self._next_save and self._saved != self._position():
+            with self._pause(), self._surviving_disk_errors():
+                self._saved, self._saving = self._position(), self._saver.save()
+            self._next_save = time.monotonic() + self._plan.checkpoint_interval_s
+        return busy
+
+    def _position(self) -> tuple[int, ...]:
+        progress = self._learner.progress
+        return progress.steps, progress.updates, progress.rows_ingested
+
+    def _collect_save(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving is not None:
+            with self._surviving_disk_errors(), self._pause():
+                saving.result()
+
+    @contextlib.contextmanager
+    def _pause(self) -> Iterator[None]:
+        self._report("state", state="saving")
+        try:
+            yield
+        finally:
+            self._report("state", state=self.state)
+
+    @contextlib.contextmanager
+    def _surviving_disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._saved = ()
+            self._warn(f"a checkpoint could not be saved ({error}); the one before it stands")
+
+    def stats(self) -> dict[str, Any]:
+        return self._learner.stats()
+
+    def close(self) -> None:
+        self._saver.close()

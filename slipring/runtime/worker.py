@@ -1,0 +1,99 @@
+"""What collectors, the server and the learner have in common, and the loop that drives one."""
+
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from slipring.ipc.control import Report
+from slipring.ipc.linux import Doorbell
+
+HEARTBEAT_S = 0.5
+
+
+class Worker(Protocol):
+    @property
+    def state(self) -> str: ...
+    @property
+    def waiting_on(self) -> str: ...
+    @property
+    def finished(self) -> bool: ...
+
+    def step(self) -> bool:
+        """Do a little work without waiting for a peer. False if there was none to do."""
+
+    def stats(self) -> dict[str, Any]:
+        """Figures for the health report. Those under `counts` are since the last call."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A worker that is yet to be built, in a form that can be sent to another process."""
+
+    name: str
+    role: str
+    build: Callable[[Report], Worker]
+    bell: Doorbell
+    threads: int
+    # Errors that a restart would not cure.
+    fatal: tuple[type[BaseException], ...] = ()
+
+    def report_failure(self, report: Report, error: BaseException) -> None:
+        trace = "".join(traceback.format_exception(error))
+        report("failed", traceback=trace[-20_000:], fatal=isinstance(error, self.fatal))
+
+
+class Pulse:
+    """Steps a worker, and reports on it. The reports are its heartbeat."""
+
+    def __init__(self, worker: Worker, report: Report) -> None:
+        self.worker, self._report = worker, report
+        self._waits: Counter[str] = Counter()
+        self._since, self._slowest = time.monotonic(), 0.0
+        self._beat()
+
+    def step(self) -> bool:
+        began = time.monotonic()
+        busy = self.worker.step()
+        now = time.monotonic()
+        self._slowest = max(self._slowest, now - began)
+        if now - self._since >= HEARTBEAT_S or self.worker.state != self._state:
+            self._beat()
+        return busy
+
+    def sleep(self, bell: Doorbell) -> None:
+        began = time.monotonic()
+        bell.wait(max(0.0, self._since + HEARTBEAT_S - began))
+        self._waits[self.worker.waiting_on] += time.monotonic() - began  # type: ignore[assignment]
+
+    def close(self) -> None:
+        self._beat()
+        self._report("state", state="closing")
+        self.worker.close()
+        self._report("state", state="ended")
+
+    def _beat(self) -> None:
+        now, self._state = time.monotonic(), self.worker.state
+        self._report(
+            "status",
+            state=self._state,
+            seconds=now - self._since,
+            waits=dict(self._waits),
+            slowest_step_s=self._slowest,
+            stats=self.worker.stats(),
+        )
+        self._since = now
+        self._waits.clear()
+
+
+def drive(job: Job, report: Report) -> None:
+    """Build the worker and run it to its end, asleep whenever it has nothing to do."""
+    pulse = Pulse(job.build(report), report)
+    while not pulse.worker.finished:
+        if not pulse.step() and not pulse.worker.finished:
+            pulse.sleep(job.bell)
+    pulse.close()
