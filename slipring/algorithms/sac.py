@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from slipring.algorithms.adam import descend, initial_moments
+from slipring.algorithms.adam import Adam
 from slipring.configs.schema import AlgoConfig
 from slipring.data.layout import ObservationLayout
 from slipring.data.transitions import TransitionBatch
@@ -15,6 +15,8 @@ from slipring.policies.networks import Mlp, Tensors
 from slipring.policies.normalizer import Normalizer
 
 LOG_STD_RANGE = (-20.0, 2.0)
+
+_ACTOR, _CRITIC, _TEMPERATURE = Adam("actor"), Adam("critic"), Adam("log_temperature")
 
 
 class Sac:
@@ -51,7 +53,9 @@ class Sac:
         trained = self.actor.initial(generator) | critic | temperature
         return {
             **trained,
-            **initial_moments(trained),
+            **_ACTOR.initial(trained),
+            **_CRITIC.initial(trained),
+            **_TEMPERATURE.initial(trained),
             **{f"target.{name}": weight.clone() for name, weight in critic.items()},
             **self.actor_input.initial(),
             **self.critic_input.initial(),
@@ -107,19 +111,19 @@ class Sac:
             q = _q(self.critic, weights, privileged, batch.action)
             return 0.5 * (q - wanted).square().mean(1).sum(), q.mean()
 
-        critic, critic_value, mean_q = descend(critic_loss, state, "critic.", step, rate)
+        critic, critic_value, mean_q = _CRITIC.descend(critic_loss, state, rate)
 
         def actor_loss(weights: Tensors) -> tuple[Tensor, Tensor]:
             action, log_prob = self._sample(weights, seen, noise_now)
             q = _smaller(_q(self.critic, critic, privileged, action))
             return (temperature * log_prob - q).mean(), -log_prob.mean()
 
-        actor, actor_value, entropy = descend(actor_loss, state, "actor.", step, rate)
+        actor, actor_value, entropy = _ACTOR.descend(actor_loss, state, rate)
 
         def temperature_loss(weights: Tensors) -> tuple[Tensor, Tensor]:
             return weights["log_temperature"] * (entropy - state["target_entropy"]), entropy
 
-        new |= critic | actor | descend(temperature_loss, state, "log_temperature", step, rate)[0]
+        new |= critic | actor | _TEMPERATURE.descend(temperature_loss, state, rate)[0]
         for name in critic:
             if (old := state.get(f"target.{name}")) is not None:
                 new[f"target.{name}"] = old + state["tau"] * (critic[name] - old)

@@ -18,7 +18,7 @@ _REPLACED = (_INT, _FLOAT, "tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:val
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads numbers as people mean them: `3e-4` is one, `010` is ten, `12:30` and dates are text."""
+    """Reads numbers as people mean them: `3e-4` is one, `010` is ten, and `12:30` is text."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag not in _REPLACED]

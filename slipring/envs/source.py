@@ -97,6 +97,7 @@ def _is_vector(env: Any) -> bool:
 
 def _make(config: EnvConfig, wrapped: Any, count: int) -> Any:
     """One single environment, or a vector of `count`."""
+    env: Any
     if config.id:
         name = _import_for(config.id)
         spec = wrapped.fn if wrapped else None

@@ -28,7 +28,9 @@ class _CopyLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
 class Vector:
     def __init__(self, env: Any, layout: ObservationLayout, *, tensors: bool) -> None:
         self._env, self._count, self._tensors = env, int(env.num_envs), tensors
-        self._leaf, self._device = layout.leaves[0], None
+        self._leaf = layout.leaves[0]
+        # Where it wants its actions as tensors; None for arrays.
+        self._device: Any = None
         self._previous, self._outcome, self._following = (
             PackedObservations(layout, self._count) for _ in range(3)
         )

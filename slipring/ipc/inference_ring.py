@@ -82,7 +82,7 @@ class Answerer:
         """The slots that wait for an answer."""
         self._numbers[:] = self._asked
         self._fence()
-        return (self._numbers != self._answered).nonzero()[0].tolist()  # type: ignore[no-any-return]
+        return (self._numbers != self._answered).nonzero()[0].tolist()
 
     def requests(self, slots: Sequence[int]) -> np.ndarray:
         """The rows of `slots`, in order. For one slot, a view that lasts until it is answered."""

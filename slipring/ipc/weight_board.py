@@ -29,7 +29,7 @@ class WeightWriter(_End):
     def draft(self) -> np.ndarray:
         """The buffer to fill before `publish`."""
         self._fence()
-        return self._buffers[(self._published[0] + 1) % 2]  # type: ignore[no-any-return]
+        return self._buffers[(self._published[0] + 1) % 2]
 
     def publish(self, version: int) -> None:
         self._versions[(self._published[0] + 1) % 2] = version

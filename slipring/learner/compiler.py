@@ -19,7 +19,13 @@ from slipring.ipc.linux import processor_identity
 
 Function = Callable[..., tuple[()]]
 
-_OPTIONS: dict[str, Any] = {}
+_OPTIONS: dict[str, Any] = {
+    # One graph gains nothing from a pool of compiler processes.
+    "compile_threads": 1,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    # Work out each row's loss terms once, and not again inside every loop that uses them.
+    "realize_opcount_threshold": 12,
+}
 
 
 def cache_folder() -> Path:
@@ -42,7 +48,7 @@ def compile_call(function: Function, tensors: Sequence[Tensor]) -> Callable[[], 
     if not library.exists():
         _build(trace(function, tensors), tensors, library)
     # The runner itself, because the public loader imports the whole compiler, for seconds.
-    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)  # type: ignore[call-arg]
+    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
     return partial(runner.run, list(tensors))
 
 
@@ -72,7 +78,7 @@ def fingerprint(function: Function, tensors: Sequence[Tensor]) -> str:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         # Holding each tensor keeps its id from being used again.
         self._numbers: dict[int, tuple[int, Tensor]] = {}
         self.lines = [repr([self._define(tensor) for tensor in inputs])]

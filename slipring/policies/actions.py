@@ -32,7 +32,7 @@ class ActionBounds:
         actions = unit * reach + centre
         # Rounding can step just outside the bounds.
         np.minimum(np.maximum(actions, low, out=actions), high, out=actions)
-        return actions.astype(self.dtype).reshape(len(unit), *self.shape)  # type: ignore[no-any-return]
+        return actions.astype(self.dtype).reshape(len(unit), *self.shape)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

@@ -10,7 +10,7 @@ class Books:
     def __init__(
         self, rings: Sequence[IngressRing], earlier: Mapping[str, Any], rows_saved: int
     ) -> None:
-        """`earlier` is the last metrics line of an earlier launch, whose checkpoint may be newer."""
+        """`earlier` is an earlier launch's last metrics line; its checkpoint may be newer."""
         self._rings = rings
         self._skipped_before: int = earlier.get("rows_skipped", 0)
         self._rows_before: int = max(

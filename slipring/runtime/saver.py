@@ -80,7 +80,7 @@ class Saver:
         replay, crc = self._learner.replay, 0
         with (self._root / "replay" / name).open("wb") as file:
             for part in replay.since(first):
-                for rows in part.split(max(1, CHUNK_BYTES // part.shape[1])):  # type: ignore[no-untyped-call]
+                for rows in part.split(max(1, CHUNK_BYTES // part.shape[1])):
                     chunk = rows.cpu().numpy().data
                     file.write(chunk)
                     crc = zlib.crc32(chunk, crc)

@@ -120,9 +120,9 @@ class Supervisor:
         ):
             # No learner holds anything that is not saved already.
             return False
-        if self._phase == Phase.RUN:
-            if outcome.cut_short or (learner.process and self._state(learner) == "done"):
-                self._enter(Phase.DRAIN)
+        done = learner.process is not None and self._state(learner) == "done"
+        if self._phase == Phase.RUN and (done or outcome.cut_short):
+            self._enter(Phase.DRAIN)
         if self._phase == Phase.DRAIN:
             late = outcome.cut_short and self._phase_s > DRAIN_S
             for post in self._collectors:

@@ -47,7 +47,7 @@ class Trainer:
             torch.cuda.set_device(plan.learner.device)
         if plan.pin_rings:
             arena = torch.frombuffer(channels.arena.memory, dtype=torch.uint8)
-            runtime = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+            runtime = torch.cuda.cudart()
             torch.cuda.check_error(runtime.cudaHostRegister(arena.data_ptr(), len(arena), 0))
         self._learner = Learner(plan.learner, channels)
         self._saver = Saver(self._learner, plan.run_dir, plan.stored)

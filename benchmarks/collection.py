@@ -1,0 +1,117 @@
+"""Steps a second from collectors and a 256x256 policy, with no learner.
+
+The limit beside it is one bare Gymnasium loop a core, each with the policy inline.
+"""
+
+import contextlib
+import multiprocessing
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium
+import torch
+
+from benchmarks.report import parser, report
+from slipring.configs.loader import load_config
+from slipring.ipc.control import Inbox
+from slipring.ipc.ingress import IngressReader
+from slipring.ipc.weight_board import WeightWriter
+from slipring.runtime.jobs import Jobs
+from slipring.runtime.plan import make_plan
+from slipring.runtime.process import Process
+
+# Task, collectors, environments in each.
+WORKLOADS = [("Pendulum-v1", 2, 64), ("HalfCheetah-v5", 2, 64), ("Pendulum-v1", 8, 1)]
+
+
+def plan_for(task, collectors, envs, capacity=1):
+    training = {"num_collectors": collectors, "inference_slot_capacity": capacity, "device": "cpu"}
+    tree = {"env": {"id": task}, "algo": {"num_envs": collectors * envs}, "training": training}
+    return make_plan(load_config(tree))
+
+
+def initial_policy(plan):
+    return plan.algorithm.policy_weights(plan.algorithm.initial_state(torch.Generator()))
+
+
+def slipring_rate(plan, seconds):
+    """This process stands in for the learner: it grants endless credit and discards the rows."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        channels = stack.enter_context(contextlib.closing(plan.allocate()))
+        inbox = stack.enter_context(contextlib.closing(Inbox()))
+        board = WeightWriter(channels.weights)
+        board.draft()[:] = torch.cat([w.view(-1) for w in initial_policy(plan).values()]).numpy()
+        board.publish(0)
+        channels.use_policy.array()[:], channels.credit.array()[:] = 1, 2**62
+        jobs = Jobs(plan, channels, folder, 0)
+        for job in (jobs.server(), *(jobs.collector(i, 0) for i in range(plan.num_collectors))):
+            stack.callback(Process([job], inbox.address, 0, folder / "log").end)
+        rings = list(map(IngressReader, channels.ingress, channels.collector_bells))
+
+        def drain(until):
+            began, steps, listened = time.monotonic(), sum(ring.steps for ring in rings), 0.0
+            while not until(elapsed := time.monotonic() - began):
+                channels.learner_bell.wait(0.1)
+                for ring in rings:
+                    while (slot := ring.peek()) is not None:
+                        ring.release(slot)
+                if elapsed > listened:
+                    listened = elapsed + 0.1
+                    for record in inbox.receive():
+                        if record["kind"] == "failed":
+                            raise RuntimeError(record["traceback"])
+            return (sum(ring.steps for ring in rings) - steps) / (time.monotonic() - began)
+
+        drain(lambda _: all(ring.steps for ring in rings))
+        return drain(lambda elapsed: elapsed > seconds)
+
+
+def bare_loop(task, envs, seconds, barrier):
+    torch.set_num_threads(1)
+    plan = plan_for(task, 1, envs)
+    weights = initial_policy(plan)
+    env = gymnasium.make_vec(task, envs, "sync", disable_env_checker=True)
+    observations, steps = env.reset(seed=0)[0], 0
+    barrier.wait()
+    began = time.monotonic()
+    with torch.inference_mode():
+        while time.monotonic() - began < seconds:
+            noise = torch.randn(envs, plan.algorithm.act_noise)
+            actions = plan.algorithm.act(weights, torch.from_numpy(observations).float(), noise)
+            observations = env.step(plan.source.bounds.scale(actions.numpy()))[0]
+            steps += envs
+    return steps / (time.monotonic() - began)
+
+
+def bare_rate(task, loops, envs, seconds):
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, spawn.Pool(loops) as pool:
+        calls = [(task, envs, seconds, manager.Barrier(loops))] * loops
+        return sum(pool.starmap(bare_loop, calls, chunksize=1))
+
+
+def main():
+    options = parser("collection", __doc__)
+    options.add_argument("--seconds", type=float, default=4)
+    options.add_argument("--rounds", type=int, default=3)
+    arguments, rows = options.parse_args(), []
+    for task, collectors, envs in WORKLOADS:
+        rates = {"slipring": [], "slipring, 2 slots": [], "bare loops": []}
+        for _ in range(arguments.rounds):
+            rates["slipring"].append(
+                slipring_rate(plan_for(task, collectors, envs), arguments.seconds)
+            )
+            if envs > 1:
+                plan = plan_for(task, collectors, envs, capacity=2)
+                rates["slipring, 2 slots"].append(slipring_rate(plan, arguments.seconds))
+                rates["bare loops"].append(bare_rate(task, collectors, envs, arguments.seconds))
+        medians = {name: statistics.median(values) for name, values in rates.items() if values}
+        rows.append({"task": task, "environments": f"{collectors} x {envs}", **medians})
+    report(rows, arguments.out)
+
+
+if __name__ == "__main__":
+    main()
