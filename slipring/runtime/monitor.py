@@ -15,7 +15,7 @@ from slipring.learner.progress import Progress
 from slipring.runtime import checkpoints
 from slipring.runtime.books import Books
 from slipring.runtime.outcome import Outcome
-from slipring.runtime.run_directory import RunDirectory
+from slipring.runtime.run_directory import FORMAT_VERSION, RunDirectory
 
 INTERVAL_S = 1.0
 
@@ -170,6 +170,7 @@ class Monitor:
         self._publish()
         seconds = self._span["seconds"]
         summary = {
+            "format_version": FORMAT_VERSION,
             "status": outcome.status,
             **self._totals(),
             "steps_per_second": self._span["steps"] / seconds if seconds else 0.0,

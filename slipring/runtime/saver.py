@@ -31,6 +31,8 @@ class Saver:
 
     def restore(self, warn: Callable[[str], None]) -> None:
         """Bring the learner to the run's newest usable checkpoint, if it has any."""
+        if (self._root / "draft").exists():
+            warn("an unfinished save was found, and is left out")
         if not checkpoints.folders(self._run_dir):
             return
         learner = self._learner
@@ -42,6 +44,9 @@ class Saver:
         for rows in checkpoint.rows(segments):
             learner.replay.add(rows)
         learner.progress.rows_ingested -= len(checkpoint.held) - len(learner.replay)
+        warn(
+            f"Resuming from checkpoint {checkpoint.folder.name}, at {learner.progress.steps:,} steps."
+        )
 
     def save(self) -> Future[None]:
         """Begin a checkpoint. The one before it must be done. Either half may raise `OSError`."""

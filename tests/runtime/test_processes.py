@@ -1,0 +1,239 @@
+"""Failures and signals, with real processes."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from slipring import ConfigError, launch, load_replay
+from slipring.runtime import checkpoints
+from slipring.runtime.restarts import RestartPolicy
+from tests.counting import check_rows
+from tests.runs import Launcher, config, is_alive, wait_for
+
+ENDLESS = {"total_steps": 10**9, "num_collectors": 2}
+
+
+def interrupt(run):
+    run.process.send_signal(signal.SIGINT)
+    return run.finish(130)
+
+
+def running_again(name, restarts):
+    def condition(health):
+        entry = health["by_name"][name]
+        return (entry["restarts"], entry["state"]) == (restarts, "running")
+
+    return condition
+
+
+def test_a_hung_collector_and_one_killed_in_mid_write_are_named_and_replaced(run_dir, tmp_path):
+    kwargs = {"faults": ["hang", "die in mid-write"], "claims": str(tmp_path), "at": 30}
+    with Launcher(config(run_dir, "tasks:Faulty", kwargs, n_step=2, **ENDLESS)) as run:
+        for name in ("collector-0", "collector-1"):
+            health = run.health(running_again(name, 1))
+        run.health(lambda later: later["updates"] > health["updates"] + 50)
+        summary = interrupt(run)
+    assert "hung for" in run.console and "was killed by" in run.console
+    assert any("tasks.py" in log.read_text() for log in run_dir.glob("logs/collector-*.log"))
+    assert summary["restarts"] == 2 and 0 < summary["rows_lost"] <= 2 * (4 + 2 + 2)
+    # A replacement's environments have new seeds, so they count as four more.
+    batch = load_replay(run_dir)
+    assert len(check_rows(batch, n_step=2)) == 8
+    first = batch.action[(batch.state["id"][:, 1:] == 0).all(1)]
+    assert len(first.unique(dim=0)) == 8 and len(batch) == summary["rows_ingested"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_server_is_replaced_at_no_cost(run_dir, number):
+    with Launcher(config(run_dir, **ENDLESS)) as run:
+        os.kill(run.health()["by_name"]["inference"]["pid"], number)
+        health = run.health(running_again("inference", 1))
+        run.health(lambda later: later["updates"] > health["updates"] + 50)
+        summary = interrupt(run)
+    assert (summary["restarts"], summary["rows_lost"]) == (1, 0)
+    assert "Restarting inference" in run.console and len(check_rows(load_replay(run_dir))) == 4
+
+
+@pytest.mark.parametrize("host", ["process", "thread"])
+def test_a_dead_learner_restarts_from_its_checkpoint_while_collectors_stay(run_dir, host):
+    keys = {"checkpoint_interval_s": 1, "inference_host": host}
+    with Launcher(config(run_dir, **ENDLESS, **keys)) as run:
+        run.health()
+        saved = wait_for(lambda: next(checkpoints.readable(run_dir), None)).progress
+        before = run.health(lambda health: health["updates"] > saved.updates)
+        os.kill(before["by_name"]["learner"]["pid"], signal.SIGKILL)
+        run.health(running_again("learner", 1))
+        run.health(lambda health: health["updates"] > before["updates"] + 500)
+        summary = interrupt(run)
+    batch = load_replay(run_dir)
+    assert len(check_rows(batch, gaps=True)) == 4 and len(batch) == summary["rows_ingested"]
+    assert summary["restarts"] == 1 and summary["rows_lost"] <= summary["env_steps"] - saved.steps
+    assert 0 <= (len(batch) - 40) / 4 - summary["updates"] <= 9
+
+
+def test_a_slow_build_and_back_pressure_are_not_hangs(run_dir):
+    keys = {"hang_timeout_s": 2, "num_envs": 1, "updates_per_step": 500, "total_steps": 52}
+    summary = launch(config(run_dir, "tasks:Faulty", {"build_s": 6}, **keys))
+    assert (summary["restarts"], summary["updates"]) == (0, 6000)
+
+
+def test_patience_has_no_limit_at_start_up_and_grows_for_slow_steps():
+    policy = RestartPolicy(max_restarts=2, hang_timeout_s="auto")
+    for state in ("starting", "compiling", "saving", "first step"):
+        assert policy.patience("collector", state, 0.0, 0.0) > 180
+    assert policy.patience("collector", "running", 0.01, 0.0) == 3
+    assert policy.patience("collector", "running", 20.0, 0.0) == 100
+    policy.hung(0.0)
+    assert [policy.patience("collector", "running", 0.0, now) for now in (1, 1000)] == [6, 3]
+
+
+def test_restarts_back_off_and_the_budget_comes_back_with_time():
+    policy = RestartPolicy(max_restarts=2, hang_timeout_s="auto")
+    delays = [policy.failed(f"at {now}", now) for now in (0, 1, 1000, 1001, 1002)]
+    assert (delays, policy.first_cause) == ([0.05, 0.1, 0.05, 0.1, None], "at 1000")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("raise", "RuntimeError: the gearbox jammed \\x1b[2J"), ("exit", "exited with code 0")],
+)
+def test_a_crash_loop_ends_the_run_with_its_first_cause_and_keeps_the_data(run_dir, fault, words):
+    tree = config(run_dir, "tasks:Faulty", {"faults": [fault]}, total_steps=10**9, max_restarts=2)
+    with Launcher(tree) as run:
+        summary = run.finish(1)
+    assert words in run.console.split("At first")[1] and "\x1b" not in run.console
+    assert (summary["status"], summary["restarts"]) == ("failed", 2)
+    assert len(load_replay(run_dir)) == summary["rows_ingested"] == 3 * 19 * 4
+
+
+def test_a_diverging_learner_stops_the_run_and_leaves_the_last_good_checkpoint(run_dir):
+    launch(config(run_dir, "tasks:Faulty", {"faults": ["huge reward"], "at": 60}, mode="serial"))
+    tree = config(run_dir, "tasks:Faulty", {"faults": ["huge reward"], "at": 60}, **ENDLESS)
+    with Launcher(tree, "--resume") as run:
+        summary = run.finish(1)
+    assert "diverged" in run.console and (summary["restarts"], summary["updates"]) == (0, 40)
+    assert len(checkpoints.folders(run_dir)) == 1 and len(load_replay(run_dir)) == 200
+
+
+@pytest.mark.parametrize(
+    ("number", "target"),
+    [
+        (signal.SIGINT, "group"),
+        (signal.SIGTERM, "launcher"),
+        (signal.SIGTERM, "everyone"),
+        (signal.SIGKILL, "launcher"),
+    ],
+)
+def test_no_process_or_memory_outlives_the_launcher(run_dir, tmp_path, number, target):
+    (tmp_path / "tmp").mkdir()
+    before, env = set(os.listdir("/dev/shm")), os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    # Environments with processes of their own, except where the signal would end those too.
+    task = ("counting:vector", {"mode": "NEXT_STEP", "processes": target != "everyone"})
+    with Launcher(config(run_dir, *task, **ENDLESS), env=env) as run:
+        health, family = run.health(), run.descendants()
+        assert not any(process.net_connections("inet") for process in family)
+        if number == signal.SIGKILL:
+            os.kill(health["by_name"]["collector-0"]["pid"], signal.SIGSTOP)
+        (os.killpg if target == "group" else os.kill)(run.process.pid, number)
+        for process in family if target == "everyone" else ():
+            process.send_signal(number)
+        wait_for(lambda: not any(map(is_alive, family)), seconds=10)
+        if number != signal.SIGKILL:
+            summary = run.finish(128 + number)
+            assert (summary["status"], summary["rows_lost"]) == ("interrupted", 0)
+            assert len(load_replay(run_dir)) == summary["env_steps"]
+            assert "Traceback" not in run.console
+    assert set(os.listdir("/dev/shm")) <= before
+    assert not list((tmp_path / "tmp").glob("slipring*"))
+
+
+def test_an_interrupt_during_start_up_ends_the_run_at_once(run_dir):
+    with Launcher(config(run_dir, "tasks:Faulty", {"build_s": 3600})) as run:
+        wait_for(lambda: len(run.descendants()) >= 4)
+        os.killpg(run.process.pid, signal.SIGINT)
+        assert run.finish(130, seconds=20)["env_steps"] == 0
+    assert "Traceback" not in run.console
+
+
+def test_ctrl_z_pauses_every_process_and_none_is_taken_for_hung(run_dir):
+    with Launcher(config(run_dir, **ENDLESS)) as run:
+        before = run.health()
+        run.process.send_signal(signal.SIGTSTP)
+        everyone = [psutil.Process(entry["pid"]) for entry in before["processes"]]
+        wait_for(lambda: all(process.status() == psutil.STATUS_STOPPED for process in everyone))
+        time.sleep(4)
+        run.process.send_signal(signal.SIGCONT)
+        run.health(lambda health: health["updates"] > before["updates"] + 500)
+        assert interrupt(run)["restarts"] == 0
+
+
+def test_few_descriptors_and_a_small_dev_shm_are_enough(run_dir):
+    script = "mount -t tmpfs -o size=64m none /dev/shm"
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, script]).returncode:
+        pytest.skip("no mount namespace can be made here")
+    keys = {"num_envs": 8, "replay_ingress_slot_rows": 50_000, **ENDLESS, "num_collectors": 8}
+    prefix += [f'{script} && ulimit -n 256 && exec "$@"', "sh"]
+    with Launcher(config(run_dir, **keys), prefix=prefix) as run:
+        launcher = psutil.Process(run.process.pid)
+
+        def descriptors():
+            # The least of a few looks, since reports open files for a moment.
+            family = [launcher, *run.descendants()]
+            return min(time.sleep(0.05) or sum(p.num_fds() for p in family) for _ in range(5))
+
+        for index in range(8):
+            health = run.health(running_again(f"collector-{index}", 0))
+        before = descriptors()
+        for name in ("collector-0", "collector-5", "inference"):
+            os.kill(health["by_name"][name]["pid"], signal.SIGKILL)
+            run.health(running_again(name, 1))
+        assert descriptors() == before
+        budget = {
+            entry["name"]: entry["nbytes"] for entry in run.read("run_config.json")["memory_budget"]
+        }
+        assert budget["the ingress"] > 64 * 2**20 and interrupt(run)["restarts"] == 3
+
+
+def test_thread_pools_fit_the_allowed_cores(run_dir):
+    core = min(os.sched_getaffinity(0))
+    tree = config(run_dir, total_steps=10**9, num_collectors="auto")
+    with Launcher(tree, prefix=["taskset", "-c", str(core)]) as run:
+        workers = run.health()["processes"][1:]
+        assert [psutil.Process(w["pid"]).environ()["OMP_NUM_THREADS"] for w in workers] == ["1"] * 3
+        assert run.read("run_config.json")["resolved"]["learner_threads"] == 1
+
+
+def test_a_replay_larger_than_memory_is_refused_with_the_sizes(run_dir):
+    with pytest.raises(ConfigError, match=r"algo.replay_capacity: .*needs 78,2.* GiB.* has .* GiB"):
+        launch(config(run_dir, replay_capacity=10**12 * 84 // 88))
+    assert not run_dir.exists()
+
+
+def test_two_runs_share_a_machine_but_not_a_folder(tmp_path):
+    with Launcher(config(tmp_path / "a", **ENDLESS)) as first:
+        first.health()
+        with pytest.raises(ConfigError, match="another run is using"):
+            launch(config(tmp_path / "a", **ENDLESS), resume=True)
+        assert launch(config(tmp_path / "b", seed=1))["env_steps"] == 200
+        assert interrupt(first)["rows_lost"] == 0
+    seeds = [set(check_rows(load_replay(tmp_path / name))) for name in "ab"]
+    assert len(seeds[0] | seeds[1]) == 8
+
+
+def test_launching_from_python_leaves_no_descriptor_mapping_or_handler(tmp_path):
+    def traces():
+        process = psutil.Process()
+        maps = [m.path for m in process.memory_maps(grouped=False) if "memfd:slipring" in m.path]
+        return process.num_fds(), len(maps), signal.getsignal(signal.SIGINT), dict(os.environ)
+
+    launch(config(tmp_path / "first"))
+    before = traces()
+    launch(config(tmp_path / "second"))
+    assert all(a <= b for a, b in zip(traces()[:2], before[:2], strict=True))
+    assert traces()[2:] == before[2:]

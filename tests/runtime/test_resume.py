@@ -1,0 +1,197 @@
+import json
+import signal
+import zlib
+
+import pytest
+import torch
+
+from slipring import ConfigError, launch, load_policy, load_replay
+from slipring.runtime import checkpoints
+from tests.counting import check_rows
+from tests.parts import Parts, exhaust
+from tests.runs import Launcher, assert_books_balance, config, wait_for
+
+
+def grow(run_dir, *totals, **keys):
+    """One launch and so one checkpoint for each total."""
+    trees = (config(run_dir, mode="serial", total_steps=total, **keys) for total in totals)
+    return [launch(tree, resume=True) for tree in trees][-1]
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("capacity", [70, 1000])
+def test_the_next_update_after_a_resume_equals_the_uninterrupted_one(run_dir, capacity):
+    keys = {"normalize_observations": True, "replay_capacity": capacity}
+    parts = Parts(run_dir, checkpoint_interval_s=1e-6, **keys)
+    first = parts.trainer()
+    exhaust(first, parts.server(), *parts.collectors())
+    parts.channels.phase.array()[:] = 2
+    exhaust(first)
+    learners = first._learner, Parts(run_dir, **keys).trainer()._learner
+    for learner in learners:
+        learner.replay.add(next(learners[0].replay.since(0))[:1].clone() * 0)
+        learner.updater.update(learner.replay)
+    torch.testing.assert_close(
+        *(learner.updater.snapshot() for learner in learners), atol=0, rtol=0
+    )
+    assert torch.equal(*(torch.cat(list(learner.replay.since(0))) for learner in learners))
+    assert learners[0].progress == learners[1].progress and learners[1].replay.written == 201
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_same_command_continues_with_one_unbroken_curve(run_dir, number):
+    keys = {"total_steps": 4000, "checkpoint_interval_s": 1.5, "n_step": 2}
+    tree = config(run_dir, kwargs={"step_s": 0.001}, **keys)
+    with Launcher(tree, "--resume") as run:
+        run.health(lambda health: health["updates"] and checkpoints.folders(run_dir))
+        run.process.send_signal(number)
+        run.process.wait()
+    with Launcher(tree, "--resume") as run:
+        summary = run.finish()
+    assert summary["updates"] == 990 and (number == signal.SIGKILL or summary["rows_lost"] == 0)
+    batch = load_replay(run_dir)
+    assert len(check_rows(batch, n_step=2)) == 8 and len(batch) == summary["rows_ingested"]
+    lines = [json.loads(line) for line in (run_dir / "metrics.jsonl").read_text().splitlines()]
+    for name in ("env_steps", "wall_seconds"):
+        assert [line[name] for line in lines] == sorted(line[name] for line in lines)
+
+
+def test_a_save_writes_only_new_rows_and_old_checkpoints_go(run_dir):
+    grow(run_dir, *range(100, 900, 100), replay_capacity=150)
+    kept = [int(folder.name) for folder in checkpoints.folders(run_dir)]
+    assert kept[:3] == [8, 7, 6] and len(kept) <= 4
+    sizes = [path.stat().st_size for path in sorted(run_dir.glob("checkpoints/replay/*"))]
+    assert sizes == [100 * next(checkpoints.readable(run_dir)).schema.nbytes] * 4
+    assert len(load_replay(run_dir)) == 150
+
+
+def test_the_best_checkpoint_outlives_later_ones(run_dir, monkeypatch):
+    def train(total, reward):
+        monkeypatch.setattr("tests.counting.reward", lambda *_: reward)
+        grow(run_dir, total)
+        return load_policy(run_dir)({"x": torch.ones(1, 1)})
+
+    actions = [train(100 * (1 + i), reward) for i, reward in enumerate([1, 9, 0, 0, 0, 0])]
+    assert [int(folder.name) for folder in checkpoints.folders(run_dir)] == [6, 5, 4, 2]
+    assert torch.equal(load_policy(run_dir, "best")({"x": torch.ones(1, 1)}), actions[1])
+    assert not torch.equal(actions[1], actions[-1])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "000002/state.safetensors",
+        "000002/manifest.json",
+        "000002/manifest.crc32",
+        "replay/000002.rows",
+    ],
+)
+def test_after_a_flipped_byte_the_previous_checkpoint_is_used(run_dir, capfd, name):
+    grow(run_dir, 100, 200)
+    flip(run_dir / "checkpoints" / name)
+    with pytest.warns(UserWarning, match="trying the checkpoint before it"):
+        assert len(load_replay(run_dir)) == 100
+    summary = grow(run_dir, 300)
+    assert "trying the checkpoint before it" in capfd.readouterr().err
+    assert (summary["rows_lost"], summary["env_steps"], summary["updates"]) == (100, 400, 65)
+    assert len(check_rows(load_replay(run_dir))) == 8
+
+
+def test_damage_that_all_checkpoints_share_costs_only_those_rows(run_dir, capfd):
+    grow(run_dir, 100, 200)
+    flip(run_dir / "checkpoints/replay/000001.rows")
+    summary = grow(run_dir, 300)
+    assert "without its damaged rows" in capfd.readouterr().err
+    assert_books_balance(summary)
+    assert (summary["rows_lost"], summary["updates"], len(load_replay(run_dir))) == (100, 65, 200)
+
+
+def test_a_run_with_no_intact_checkpoint_is_not_started_afresh(run_dir):
+    grow(run_dir, 100)
+    flip(run_dir / "checkpoints/000001/state.safetensors")
+    with Launcher(config(run_dir), "--resume") as run:
+        assert run.finish(1)["restarts"] == 0
+    assert "no intact checkpoint" in run.console and len(checkpoints.folders(run_dir)) == 1
+
+
+def test_a_kill_in_mid_save_leaves_the_previous_checkpoint(run_dir, tmp_path):
+    task = ("tasks:Faulty", {"faults": ["die in mid-save"], "claims": str(tmp_path), "at": 30})
+    launch(config(run_dir, *task, mode="serial", total_steps=100))
+    tree = config(run_dir, *task, mode="serial", total_steps=300)
+    with Launcher(tree, "--resume") as run:
+        assert run.process.wait() == -signal.SIGKILL
+    assert (run_dir / "checkpoints/draft/manifest.json").exists()
+    assert len(load_replay(run_dir)) == 100
+    with Launcher(tree, "--resume") as run:
+        assert run.finish()["rows_ingested"] == len(load_replay(run_dir)) == 300
+    assert "Resuming from checkpoint 000001" in run.console and "unfinished" in run.console
+
+
+def test_a_full_disk_costs_one_save_and_the_run_says_so(run_dir):
+    grow(run_dir, 100)
+    (run_dir / "checkpoints/replay/000002.rows").symlink_to("/dev/full")
+    with Launcher(config(run_dir, total_steps=10**9, checkpoint_interval_s=1), "--resume") as run:
+        wait_for(lambda: len(checkpoints.folders(run_dir)) > 1)
+        run.process.terminate()
+        summary = run.finish(143)
+    assert "No space left on device" in run.console and "the one before it stands" in run.console
+    assert len(load_replay(run_dir)) == summary["env_steps"]
+
+
+def test_a_failed_last_save_fails_the_run(run_dir):
+    grow(run_dir, 100)
+    (run_dir / "checkpoints/replay/000002.rows").symlink_to("/dev/full")
+    with Launcher(config(run_dir), "--resume") as run:
+        assert run.finish(1)["rows_lost"] == 100
+    assert "last checkpoint could not be saved" in run.console and len(load_replay(run_dir)) == 100
+
+
+def test_without_resume_a_run_is_never_overwritten(run_dir):
+    grow(run_dir, 100)
+    before = {path: path.read_bytes() for path in run_dir.rglob("*") if path.is_file()}
+    with pytest.raises(ConfigError, match="already holds a run; continue it with --resume"):
+        launch(config(run_dir))
+    with pytest.raises(ConfigError, match=r"hidden_sizes: is \[9\], but .* \[8\]"):
+        grow(run_dir, 200, hidden_sizes=[9])
+    with pytest.raises(ConfigError, match=r"algo.gamma: is 0.5.*; algo.n_step is 2"):
+        grow(run_dir, 200, n_step=2, gamma=0.5)
+    assert before == {path: path.read_bytes() for path in run_dir.rglob("*") if path.is_file()}
+    assert grow(run_dir, 200, learning_rate=0.1, batch_size=4, num_collectors=2)["updates"] == 40
+
+
+def test_an_environment_whose_shapes_changed_is_refused(run_dir, monkeypatch):
+    from tests.tasks import SPACES
+
+    grow(run_dir, 100)
+    monkeypatch.setattr("tests.counting.Counting.action_space", SPACES["double"])
+    with pytest.raises(ConfigError, match="env: its bounds have changed"):
+        grow(run_dir, 200)
+
+
+def test_resuming_a_finished_run_adds_nothing(run_dir):
+    summary = grow(run_dir, 100, 100)
+    assert (summary["env_steps"], len(checkpoints.folders(run_dir))) == (100, 1)
+
+
+def test_a_newer_format_is_refused_and_not_taken_for_damage(run_dir):
+    grow(run_dir, 100, 200)
+    folder = checkpoints.folders(run_dir)[0]
+    text = json.dumps({"format_version": checkpoints.FORMAT_VERSION + 1}).encode()
+    (folder / "manifest.json").write_bytes(text)
+    (folder / "manifest.crc32").write_text(str(zlib.crc32(text)))
+    with pytest.raises(checkpoints.CheckpointError, match="format version 2"):
+        load_policy(run_dir)
+    with pytest.raises(ConfigError, match="format version 2"):
+        grow(run_dir, 300)
+
+
+def test_a_checkpoint_from_another_kind_of_device_loads(run_dir):
+    updater = Parts(run_dir).trainer()._learner.updater
+    snapshot = {name: tensor + 1 for name, tensor in updater.state.items()}
+    updater.restore(snapshot | {"rng.cuda": torch.zeros(16, dtype=torch.uint8)})
+    torch.testing.assert_close(updater.state, snapshot)

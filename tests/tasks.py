@@ -1,0 +1,125 @@
+"""Small real environments: those with an odd space, and those that misbehave on purpose."""
+
+import multiprocessing
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from tests.counting import Counting
+
+SPACES = {
+    "unit": spaces.Box(-1, 1, (1,), np.float32),
+    "offset": spaces.Box(2, 10, (1,), np.float32),
+    "double": spaces.Box(np.array([0.1, -0.7]), np.array([0.3, 1e-3]), dtype=np.float64),
+    "matrix": spaces.Box(-3, 5, (2, 3), np.float32),
+    "far": spaces.Box(999, 1001, (3,), np.float32),
+    "unbounded": spaces.Box(-np.inf, np.inf, (2,), np.float32),
+    "discrete": spaces.Discrete(3),
+    "text": spaces.Text(5),
+    "mixed": spaces.Dict(
+        pixels=spaces.Box(0, 255, (5, 3), np.uint8),
+        robot=spaces.Dict(
+            qpos=spaces.Box(-1, 1, (2,), np.float64), qvel=spaces.Box(-1, 1, (), np.float32)
+        ),
+    ),
+}
+
+
+class Echo(gymnasium.Env):
+    """Random observations, the action's mean as the reward, and a time limit."""
+
+    def __init__(self, observations="unit", actions="unit", limit=5, constant=None):
+        self.observation_space, self.action_space = SPACES[observations], SPACES[actions]
+        self.limit, self.constant = limit, constant
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.steps = 0
+        return self._observe(), {}
+
+    def _observe(self):
+        return self.observation_space.sample() if self.constant is None else np.zeros(1, np.float32)
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.steps += 1
+        reward = float(action.mean()) if self.constant is None else self.constant
+        return self._observe(), reward, False, self.steps == self.limit, {}
+
+
+class Ramp(gymnasium.Env):
+    """Every byte value in turn, beside a float that says which it should be."""
+
+    observation_space, action_space = SPACES["mixed"], SPACES["unit"]
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return self._observe(), {}
+
+    def _observe(self):
+        pixels = ((np.arange(15) + self.count) % 256).astype(np.uint8).reshape(5, 3)
+        return {"pixels": pixels, "robot": {"qpos": np.full(2, 0.1), "qvel": self.count / 512}}
+
+    def step(self, action):
+        self.count += 1
+        return self._observe(), 0.0, False, False, {}
+
+
+class Faulty(Counting):
+    """After `at` steps, commits the first of `faults` that no environment has claimed.
+
+    Claims are files in the folder `claims`. Without it, every environment commits the first.
+    """
+
+    def __init__(self, faults=(), at=20, claims=None, build_s=0.0, step_s=0.0):
+        super().__init__(step_s)
+        self.faults, self.left, self.claims = faults, at, claims
+        if multiprocessing.parent_process():
+            time.sleep(build_s)
+
+    def _claim(self):
+        for index, fault in enumerate(self.faults):
+            try:
+                if self.claims:
+                    with Path(self.claims, f"fault-{index}").open("x") as file:
+                        file.write(str(time.time()))
+            except FileExistsError:
+                continue
+            return fault
+        return None
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.left -= 1
+        match self._claim() if self.left == 0 else None:
+            case "raise":
+                raise RuntimeError("the gearbox jammed \x1b[2J")
+            case "hang":
+                time.sleep(3600)
+            case "exit":
+                os._exit(0)
+            case "nan observation":
+                observation["x"][0] = np.nan
+            case "nan reward":
+                reward = np.nan
+            case "huge reward":
+                reward = 1e30
+            case "die in mid-write":
+                from slipring.ipc.ingress import IngressWriter
+
+                IngressWriter._advance = _die
+            case "die in mid-save":
+                from slipring.runtime import saver
+
+                saver._sync = _die
+        return observation, reward, *rest
+
+
+def _die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
