@@ -117,7 +117,7 @@ class Faulty(Counting):
             case "die in mid-save":
                 from slipring.runtime import saver
 
-                saver._sync = _die
+                saver._sync = lambda *paths: paths[-1].name == "draft" and _die()
         return observation, reward, *rest
 
 

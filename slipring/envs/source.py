@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+from gymnasium.envs import registration
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from slipring.configs import AlgoConfig, ConfigError, EnvConfig
@@ -42,15 +43,7 @@ def probe(config: EnvConfig, algo: AlgoConfig) -> EnvSource:
     """Build one environment to read its spaces. Raises `ConfigError` if it cannot be trained."""
     key = "env.id" if config.id else "env.factory"
     try:
-        spec = None
-        if config.id:
-            name = _import_for(config.id)
-            try:
-                spec = CloudpickleWrapper(gymnasium.spec(name))  # type: ignore[arg-type]
-            except gymnasium.error.DeprecatedEnv:
-                # An id without a version means the latest, which only `make` looks up.
-                if gymnasium.envs.registration.parse_env_id(name)[2] is not None:
-                    raise
+        spec = CloudpickleWrapper(_find_spec(config.id)) if config.id else None
         env = _make(config, spec, 1)
         try:
             prefix = "single_" if _is_vector(env) else ""
@@ -91,6 +84,14 @@ def _import_for(env_id: str) -> str:
     return name
 
 
+def _find_spec(env_id: str) -> Any:
+    """The registered spec. An id without a version means the latest."""
+    namespace, name, version = registration.parse_env_id(_import_for(env_id))
+    if version is None:
+        version = registration.find_highest_version(namespace, name)
+    return gymnasium.spec(registration.get_env_id(namespace, name, version))
+
+
 def _is_vector(env: Any) -> bool:
     return hasattr(env, "num_envs")
 
@@ -99,10 +100,10 @@ def _make(config: EnvConfig, wrapped: Any, count: int) -> Any:
     """One single environment, or a vector of `count`."""
     env: Any
     if config.id:
-        name = _import_for(config.id)
-        spec = wrapped.fn if wrapped else None
-        if spec is None or spec.entry_point is not None:
-            env = gymnasium.make(spec or name, **{"disable_env_checker": True, **config.kwargs})
+        _import_for(config.id)
+        spec = wrapped.fn
+        if spec.entry_point is not None:
+            env = gymnasium.make(spec, **{"disable_env_checker": True, **config.kwargs})
         else:
             env = gymnasium.make_vec(spec, num_envs=count, **config.kwargs)
     else:

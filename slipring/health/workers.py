@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,15 +18,23 @@ class WorkerHealth:
     epoch: int = 0
     state: str = "starting"
     restarts: int = 0
+    # When this life began to work, in Unix time.
+    running_since: float | None = None
     silent_s: float = 0.0
     slowest_step_s: float = 0.0
     # The share of the last interval spent asleep, by what was waited for.
     waits: dict[str, float] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)
     failure: Mapping[str, Any] | None = None
-    # Whether it got to the end of its work, and whether its process is gone.
+    # Whether it got to the end of its work.
     completed: bool = False
     _process: psutil.Process | None = None
+
+    def hear(self, state: str | None) -> None:
+        self.silent_s, self.state = 0.0, state or self.state
+        self.completed |= state == "closing"
+        if state == "running":
+            self.running_since = self.running_since or time.time()
 
     def take_status(self, status: Mapping[str, Any], figures: Mapping[str, Any]) -> None:
         seconds = max(status["seconds"], 1e-9)
@@ -46,6 +55,7 @@ class WorkerHealth:
             "pid": self.pid,
             "state": self.state,
             "restarts": self.restarts,
+            "running_since": self.running_since,
             "heartbeat_age_s": round(self.silent_s, 3),
             "cpu_percent": cpu,
             "rss_bytes": memory,

@@ -91,7 +91,7 @@ class Learner:
         if self._round_open and complete:
             self._begin_round(grant=phase == Phase.RUN)
             return True
-        self.finished = phase == Phase.FINISH
+        self.finished = complete and phase == Phase.FINISH
         return arrived
 
     def _update(self) -> None:
@@ -106,6 +106,8 @@ class Learner:
         arrived = False
         for index, ring in enumerate(self._rings):
             while (slot := ring.peek()) is not None:
+                if not self.replay.can_add(len(slot.rows)):
+                    return arrived, False
                 self._admit(slot)
                 ring.release(slot)
                 arrived = True

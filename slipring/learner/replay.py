@@ -17,9 +17,16 @@ class Replay:
         self._rows = torch.empty(capacity, row_bytes, dtype=torch.uint8, device=device)
         self.capacity = capacity
         self.written = 0
+        # The oldest row that a save, on its own thread, has yet to read.
+        self.needed_from: int | None = None
 
     def __len__(self) -> int:
         return min(self.written, self.capacity)
+
+    def can_add(self, count: int) -> bool:
+        """Whether `count` more rows would spare those that a save still needs."""
+        needed = self.needed_from
+        return needed is None or self.written + count - self.capacity <= needed
 
     def add(self, rows: Tensor) -> None:
         """Copy in `[N, bytes]` from any device. The source is free again on return."""

@@ -58,9 +58,9 @@ class Jobs:
             threads=1,
         )
 
-    def learner(self) -> Job:
+    def learner_plan(self) -> LearnerPlan:
         plan, algo, training = self._plan, self._plan.config.algo, self._plan.config.training
-        learner = LearnerPlan(
+        return LearnerPlan(
             algorithm=plan.algorithm,
             schema=plan.schema,
             pacing=Pacing(
@@ -76,8 +76,11 @@ class Jobs:
             stop_at_return=training.stop_at_return,
             lockstep=self._reproducible,
         )
+
+    def learner(self) -> Job:
+        plan, training = self._plan, self._plan.config.training
         part = TrainerPlan(
-            learner=learner,
+            learner=self.learner_plan(),
             compile=plan.compile,
             must_compile=training.compile is True,
             pin_rings=plan.placement.ring_pinned,

@@ -80,9 +80,7 @@ class Monitor:
             self.notice(record["text"])
         if record["epoch"] != worker.epoch:
             return
-        worker.silent_s = 0.0
-        worker.state = record.get("state", worker.state)
-        worker.completed |= worker.state == "closing"
+        worker.hear(record.get("state"))
         if kind == "failed":
             worker.failure = record
         elif kind == "restored":

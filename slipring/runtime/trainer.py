@@ -1,9 +1,7 @@
 """The learner as a run hosts it: compiled, restored, and saved now and then and at the end."""
 
-import contextlib
 import time
 import traceback
-from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +48,7 @@ class Trainer:
             runtime = torch.cuda.cudart()
             torch.cuda.check_error(runtime.cudaHostRegister(arena.data_ptr(), len(arena), 0))
         self._learner = Learner(plan.learner, channels)
-        self._saver = Saver(self._learner, plan.run_dir, plan.stored)
+        self._saver = Saver(self._learner, plan.run_dir, plan.stored, channels.learner_bell.ring)
         self._saver.restore(self._warn)
         if plan.compile:
             report("state", state="compiling")
@@ -81,21 +79,12 @@ class Trainer:
     def step(self) -> bool:
         busy = self._learner.step()
         if self._learner.finished:
-            self._collect_save()
-            try:
-                if self._saved != self._position():
-                    with self._pause():
-                        self._saver.save().result()
-            except OSError as error:
-                raise FinalSaveError(f"the last checkpoint could not be saved: {error}") from error
-            self.finished = True
+            self._save_at_end()
         elif self._saving is not None:
             if self._saving.done():
                 self._collect_save()
         elif time.monotonic() >= self._next_save and self._saved != self._position():
-            with self._pause(), self._surviving_disk_errors():
-                self._saved, self._saving = self._position(), self._saver.save()
-            self._next_save = time.monotonic() + self._plan.checkpoint_interval_s
+            self._saved, self._saving = self._position(), self._saver.save()
         return busy
 
     def _position(self) -> tuple[int, ...]:
@@ -103,26 +92,23 @@ class Trainer:
         return progress.steps, progress.updates, progress.rows_ingested
 
     def _collect_save(self) -> None:
-        saving, self._saving = self._saving, None
-        if saving is not None:
-            with self._surviving_disk_errors(), self._pause():
-                saving.result()
-
-    @contextlib.contextmanager
-    def _pause(self) -> Iterator[None]:
-        self._report("state", state="saving")
         try:
-            yield
-        finally:
-            self._report("state", state=self.state)
-
-    @contextlib.contextmanager
-    def _surviving_disk_errors(self) -> Iterator[None]:
-        try:
-            yield
+            if self._saving is not None:
+                self._saving.result()
         except OSError as error:
             self._saved = ()
             self._warn(f"a checkpoint could not be saved ({error}); the one before it stands")
+        self._saving, self._next_save = None, time.monotonic() + self._plan.checkpoint_interval_s
+
+    def _save_at_end(self) -> None:
+        self._report("state", state="saving")
+        self._collect_save()
+        try:
+            if self._saved != self._position():
+                self._saver.save().result()
+        except OSError as error:
+            raise FinalSaveError(f"the last checkpoint could not be saved: {error}") from error
+        self.finished = True
 
     def stats(self) -> dict[str, Any]:
         return self._learner.stats()

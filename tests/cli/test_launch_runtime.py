@@ -70,7 +70,9 @@ def test_the_wheel_trains_a_preset_and_a_local_environment(tmp_path):
 
 
 def test_a_script_without_a_main_guard_is_told_what_to_add(tmp_path):
-    (tmp_path / "train.py").write_text("import slipring\nslipring.launch('pendulum')\n")
+    (tmp_path / "train.py").write_text(
+        "import slipring\nslipring.launch('pendulum', ['training.max_restarts=0'])\n"
+    )
     result = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True)
     assert result.returncode == 1 and 'if __name__ == "__main__"' in result.stderr
     assert len(list(tmp_path.glob("runs/*"))) == 1

@@ -64,7 +64,6 @@ def test_an_id_registered_in_this_process_alone_runs_in_collectors(run_dir):
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Pendulum", "gymnasium.envs:Pendulum-v1"])
-@pytest.mark.filterwarnings("ignore:.*latest versioned")
 def test_gymnasium_ids_keep_their_time_limit_and_kwargs(run_dir, name):
     tree = config(run_dir, "tasks:Echo", mode="serial")
     launch(tree | {"env": {"id": name, "kwargs": {"max_episode_steps": 10}}})

@@ -1,14 +1,14 @@
 import pathlib
 import tempfile
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from slipring.learner.pacing import LEAD
 from tests.parts import Parts
 
 
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.generate])
 @given(
     collectors=st.integers(1, 4),
     learning_starts=st.integers(0, 50),
@@ -34,12 +34,12 @@ def test_updates_and_steps_stay_within_the_slack_under_any_schedule(
         for _ in range(100_000):
             random.choices(workers, speeds[: len(workers)])[0].step()
             steps = sum(ring.counts().steps_taken for ring in parts.channels.ingress)
-            stats = trainer.stats()
-            updates = stats["progress"]["updates"]
+            updates = trainer.stats()["progress"]["updates"]
             due = max(0, updates_per_step * (steps - learning_starts) / 5)
             slack = (2 * LEAD + 1) * updates_per_step
             assert due - slack <= updates <= due
-            assert stats["policy_lag"] <= slack
+            published = parts.channels.weights.versions.array().max()
+            assert updates - published <= slack
             if trainer.state == "done":
                 break
     assert trainer.state == "done" and 200 <= steps < 205

@@ -1,5 +1,6 @@
 import json
 import signal
+import threading
 import zlib
 
 import pytest
@@ -31,7 +32,7 @@ def test_the_next_update_after_a_resume_equals_the_uninterrupted_one(run_dir, ca
     first = parts.trainer()
     exhaust(first, parts.server(), *parts.collectors())
     parts.channels.phase.array()[:] = 2
-    exhaust(first)
+    wait_for(lambda: exhaust(first) or first.finished)
     learners = first._learner, Parts(run_dir, **keys).trainer()._learner
     for learner in learners:
         learner.replay.add(next(learners[0].replay.since(0))[:1].clone() * 0)
@@ -59,6 +60,26 @@ def test_the_same_command_continues_with_one_unbroken_curve(run_dir, number):
     lines = [json.loads(line) for line in (run_dir / "metrics.jsonl").read_text().splitlines()]
     for name in ("env_steps", "wall_seconds"):
         assert [line[name] for line in lines] == sorted(line[name] for line in lines)
+
+
+def test_training_goes_on_during_a_save_but_spares_the_rows_that_it_needs(run_dir):
+    parts = Parts(run_dir, replay_capacity=70, checkpoint_interval_s=1e9)
+    trainer, others = parts.trainer(), [parts.server(), *parts.collectors()]
+    replay, slow_disk = trainer._learner.replay, threading.Event()
+    while not len(replay):
+        exhaust(*others)
+        trainer.step()
+    held = torch.cat(list(replay.since(0)))
+    trainer._saver._thread.submit(slow_disk.wait)
+    saving = trainer._saver.save()
+    exhaust(trainer, *others)
+    written = replay.written
+    slow_disk.set()
+    saving.result()
+    exhaust(trainer, *others)
+    assert (len(held), written, replay.written) == (16, 68, 200)
+    saved = next(checkpoints.readable(run_dir))
+    assert torch.equal(torch.cat(list(saved.rows(saved.segments))), held)
 
 
 def test_a_save_writes_only_new_rows_and_old_checkpoints_go(run_dir):

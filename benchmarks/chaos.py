@@ -1,0 +1,108 @@
+"""Random SIGKILLs and SIGSTOPs across collectors, the server and the learner, and then an audit.
+
+A counting environment shows that no row is torn or repeated; Pendulum shows that a run still
+learns. Exits with 1 if anything hangs, leaks or fails to add up.
+"""
+
+import contextlib
+import dataclasses
+import os
+import random
+import signal
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import psutil
+
+from benchmarks.report import parser, report
+from slipring import load_replay
+from slipring.configs.loader import load_config
+from tests.counting import check_rows
+from tests.runs import Launcher, config, is_alive, wait_for
+
+SURVIVE = {"checkpoint_interval_s": 1, "max_restarts": 10_000, "num_collectors": 3}
+RECOVERY_LIMIT_S = 60
+
+
+def strike(run: Launcher, choices: random.Random, family: set) -> tuple[str, str, float]:
+    """Signal one process. Returns its role, the signal, and the seconds until it is at work."""
+    health = run.health(lambda health: health["updates"] > 0)
+    family.update(run.descendants())
+    role = choices.choice(["collector", "inference", "learner"])
+    victim = choices.choice([entry for entry in health["processes"] if entry["role"] == role])
+    number = choices.choice([signal.SIGKILL, signal.SIGSTOP])
+    time.sleep(choices.random() * 0.5)
+    struck = time.time()
+    # It may have been replaced since the report, or have ended with the run.
+    with contextlib.suppress(ProcessLookupError):
+        if psutil.pid_exists(victim["pid"]) and psutil.Process(victim["pid"]) in family:
+            os.kill(victim["pid"], number)
+
+    def recovered(health):
+        entry = health["by_name"][victim["name"]]
+        return entry["pid"] != victim["pid"] and entry["running_since"] is not None
+
+    since = run.health(recovered, RECOVERY_LIMIT_S)["by_name"][victim["name"]]["running_since"]
+    return role, number.name, since - struck
+
+
+def survive(tree: dict, strikes: int, seed: int, *, interrupt: bool) -> tuple[dict, dict]:
+    """Strike the run, let it end, and check what any run must keep. Returns summary and times."""
+    choices, family, times = random.Random(seed), set(), defaultdict(list)
+    shared = set(os.listdir("/dev/shm"))
+    with Launcher(tree) as run:
+        for _ in range(strikes):
+            role, name, seconds = strike(run, choices, family)
+            times[role, name].append(seconds)
+        family.update(run.descendants())
+        if interrupt:
+            run.process.terminate()
+        summary = run.finish(128 + signal.SIGTERM if interrupt else 0, seconds=600)
+    wait_for(lambda: not any(map(is_alive, family)), 10)
+    assert set(os.listdir("/dev/shm")) <= shared, "shared memory leaked"
+    assert summary["restarts"] == strikes, "a process was restarted without cause"
+    return summary, times
+
+
+def main():
+    options = parser("chaos", __doc__)
+    options.add_argument("--strikes", type=int, default=200, help="on the counting environment")
+    options.add_argument("--pendulum-strikes", type=int, default=20)
+    options.add_argument("--seed", type=int, default=0)
+    arguments = options.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        keys = {"n_step": 3, "num_envs": 6, "inference_slot_capacity": 2, "total_steps": 10**9}
+        keys |= {"replay_capacity": 10**7, "replay_ingress_slot_rows": 5, **SURVIVE}
+        tree = config(Path(folder, "counting"), kwargs={"step_s": 0.002}, **keys)
+        counting, times = survive(tree, arguments.strikes, arguments.seed, interrupt=True)
+        batch = load_replay(counting["run_dir"])
+        check_rows(batch, n_step=3, gaps=True)
+        assert len(batch) == counting["rows_ingested"]
+
+        tree = dataclasses.asdict(load_config("pendulum"))
+        tree["training"] |= {"run_dir": f"{folder}/pendulum", "stop_at_return": None, **SURVIVE}
+        tree["training"]["total_steps"] = 1000 * (10 + arguments.pendulum_strikes)
+        pendulum, _ = survive(tree, arguments.pendulum_strikes, arguments.seed, interrupt=False)
+
+    rows = [
+        {
+            "process": role,
+            "signal": name,
+            "strikes": len(seconds),
+            "median s to recover": statistics.median(seconds),
+            "worst s": max(seconds),
+        }
+        for (role, name), seconds in sorted(times.items())
+    ]
+    report(rows, arguments.out, counting=counting, pendulum=pendulum)
+    for name, summary in {"counting": counting, "pendulum": pendulum}.items():
+        shown = ("restarts", "env_steps", "rows_ingested", "rows_lost", "mean_return")
+        print(name, {key: summary[key] for key in shown})
+    assert pendulum["mean_return"] > -250, "Pendulum did not learn"
+
+
+if __name__ == "__main__":
+    main()
