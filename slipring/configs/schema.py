@@ -29,9 +29,9 @@ class EnvConfig:
     id: str | None = _key(None, optional(rules.text))
     # Or "module:function", which builds one environment or a vector of them.
     factory: str | None = _key(None, optional(rules.text))
-    # `tensor` says that the environment takes and returns torch tensors.
-    backend: str = _key("gymnasium", choice("gymnasium", "tensor"))
-    # Passed to a factory that takes `device`.
+    # What simulates `id`. With a factory, `tensor` says that it takes and returns tensors.
+    backend: str = _key("gymnasium", choice("gymnasium", "envpool", "mujoco", "tensor"))
+    # Where a tensor task runs. Passed to a factory that takes `device`.
     device: str = _key("cpu", rules.device)
     # Keyword arguments for `gymnasium.make` or the factory.
     kwargs: dict[str, Any] = dataclasses.field(

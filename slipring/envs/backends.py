@@ -1,0 +1,77 @@
+"""From an `env` config to the environment that it names."""
+
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+from typing import Any
+
+import gymnasium
+from gymnasium.envs import registration
+from gymnasium.envs.registration import EnvSpec
+
+from slipring.configs import ConfigError, EnvConfig
+
+_EXTRAS = ("envpool", "mujoco")
+
+
+def find_spec(config: EnvConfig) -> EnvSpec | None:
+    """The Gymnasium spec, if the config has one. An id without a version means the latest."""
+    if config.backend in _EXTRAS:
+        if config.id is None:
+            raise ConfigError("env.backend", f"{config.backend} needs env.id, not env.factory")
+        if importlib.util.find_spec(config.backend) is None:
+            extra = f"install Slipring with its [{config.backend}] extra"
+            raise ConfigError("env.backend", f"{config.backend} is not installed; {extra}")
+    if config.id is None or config.backend == "envpool":
+        return None
+    namespace, name, version = registration.parse_env_id(_import_for(config.id))
+    if version is None:
+        version = registration.find_highest_version(namespace, name)
+    return gymnasium.spec(registration.get_env_id(namespace, name, version))
+
+
+def is_vector(env: Any) -> bool:
+    return hasattr(env, "num_envs")
+
+
+def make(config: EnvConfig, spec: EnvSpec | None, count: int) -> Any:
+    """One single environment, or a vector of `count`."""
+    env = _from_id(config, config.id, spec, count) if config.id else _from_factory(config, count)
+    if is_vector(env) and env.num_envs != count:
+        raise ValueError(f"asked for num_envs={count}, it made {env.num_envs} environments")
+    return env
+
+
+def _import_for(env_id: str) -> str:
+    """Import the module of "module:Id", and return the id."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    return name
+
+
+def _from_id(config: EnvConfig, env_id: str, spec: EnvSpec | None, count: int) -> Any:
+    name = _import_for(env_id)
+    if spec is None:
+        from slipring.envs.pool import Pool
+
+        return Pool(name, count, config.kwargs)
+    if config.backend == "gymnasium":
+        if spec.entry_point is None:
+            return gymnasium.make_vec(spec, num_envs=count, **config.kwargs)
+        return gymnasium.make(spec, **{"disable_env_checker": True, **config.kwargs})
+    tasks = importlib.import_module(f"slipring.envs.{config.backend}_tasks").TASKS
+    if spec.id not in tasks:
+        raise ConfigError("env.id", f"the {config.backend} backend has only {', '.join(tasks)}")
+    where = {"device": config.device} if config.backend == "tensor" else {}
+    return tasks[spec.id](spec, count, config.kwargs, **where)
+
+
+def _from_factory(config: EnvConfig, count: int) -> Any:
+    factory = pkgutil.resolve_name(str(config.factory))
+    parameters = inspect.signature(factory).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    offered = {"num_envs": count, "device": config.device}
+    taken = {name: value for name, value in offered.items() if takes_any or name in parameters}
+    return factory(**taken | config.kwargs)
