@@ -10,6 +10,9 @@ from slipring.policies.networks import Tensors
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
+# Far too small to move a weight. Without it the moments of dead units decay into denormal numbers,
+# which slow an update by a sixth; flushing those is a per-thread mode that a caller may not have.
+FLOOR = 1e-25
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class Adam:
         epsilon = state[f"adam.epsilon.{self.prefix}"]
         changed = self._clock(state[f"adam.step.{self.prefix}"] + 1)
         for name, gradient in zip(weights, gradients, strict=True):
-            m = BETAS[0] * state[f"adam.m.{name}"] + (1 - BETAS[0]) * gradient
-            v = BETAS[1] * state[f"adam.v.{name}"] + (1 - BETAS[1]) * gradient.square()
+            m = BETAS[0] * state[f"adam.m.{name}"] + (1 - BETAS[0]) * gradient + FLOOR
+            v = BETAS[1] * state[f"adam.v.{name}"] + (1 - BETAS[1]) * gradient.square() + FLOOR
             changed[f"adam.m.{name}"], changed[f"adam.v.{name}"] = m, v
             changed[name] = state[name] - rate * m / (v.sqrt() + epsilon)
         return changed, value.detach(), product.detach()

@@ -1,5 +1,6 @@
 """Soft actor-critic, with twin critics and a learned temperature."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 
@@ -43,6 +44,8 @@ class Sac:
         self.actor_input = Normalizer(name="actor_input", size=seen, enabled=enabled)
         self.critic_input = Normalizer(name="critic_input", size=privileged, enabled=enabled)
         self.actor = Mlp(name="actor", sizes=(seen, *hidden, 2 * action_size), dtype=dtype)
+        # Acting is always in float32, so a loaded policy does just what collectors saw it do.
+        self.acting = dataclasses.replace(self.actor, dtype=torch.float32)
         sizes = (privileged + action_size, *hidden, 1)
         self.critic = Mlp(name="critic", sizes=sizes, copies=2, dtype=dtype)
         self.target = Mlp(name="target.critic", sizes=sizes, copies=2, dtype=dtype)
@@ -84,7 +87,7 @@ class Sac:
     def act(
         self, weights: Mapping[str, Tensor], observations: Tensor, noise: Tensor | None
     ) -> Tensor:
-        mean, log_std = self._gaussian(weights, self.actor_input(weights, observations))
+        mean, log_std = _gaussian(self.acting(weights, self.actor_input(weights, observations)))
         return (mean if noise is None else torch.addcmul(mean, log_std.exp(), noise)).tanh()
 
     def update(
@@ -137,18 +140,19 @@ class Sac:
             self.critic_input(state, _take(observations, self.critic_columns)),
         )
 
-    def _gaussian(self, weights: Mapping[str, Tensor], seen: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.actor(weights, seen).chunk(2, dim=1)
-        return mean, log_std.clamp(*LOG_STD_RANGE)
-
     def _sample(self, weights: Tensors, seen: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """A squashed Gaussian action `[B, d]` and its log-probability `[B]`."""
-        mean, log_std = self._gaussian(weights, seen)
+        mean, log_std = _gaussian(self.actor(weights, seen))
         raw = mean + log_std.exp() * noise
         gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
         # log(1 - tanh(raw) ** 2), in a form that stays finite where tanh saturates.
         squash = 2 * (math.log(2) - raw - softplus(-2 * raw))
         return raw.tanh(), (gaussian - squash).sum(1)
+
+
+def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    mean, log_std = outputs.chunk(2, dim=1)
+    return mean, log_std.clamp(*LOG_STD_RANGE)
 
 
 def _take(observations: Tensor, columns: list[slice]) -> Tensor:

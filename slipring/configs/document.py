@@ -113,4 +113,7 @@ def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
     problem = " ".join(part for part in (error.context, error.problem) if part)
     if "'\\t'" in problem:
         problem = "a tab is not allowed here; use spaces"
+    elif "\xa0" in text:
+        number = text[: text.index("\xa0")].count("\n")
+        line, problem = text.split("\n")[number], "a no-break space is not a space; retype it"
     return f"line {number + 1} ({line.strip()[:80]!r}): {problem}"

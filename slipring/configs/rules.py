@@ -4,6 +4,7 @@ OmegaConf's own conversions are too loose and too strict at once: they read `2` 
 accept `nan`, yet refuse `1e6` for a count.
 """
 
+import contextlib
 import math
 import re
 import reprlib
@@ -28,15 +29,24 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def _unquoted(value: Any) -> Any:
+    """The number that text spells, as quotes and `${oc.env:NAME}` give it; else `value`."""
+    for parse in (int, float) if isinstance(value, str) else ():
+        with contextlib.suppress(ValueError):
+            return parse(value)
+    return value
+
+
 def _word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def count(least: int = 1, most: int = LARGEST_COUNT) -> Rule:
+def count(least: int = 1, most: int = LARGEST_COUNT, *, allow_text: bool = True) -> Rule:
     highest = "2**53" if most == LARGEST_COUNT else f"{most:,}"
     expected = f"a whole number from {least} to {highest}"
 
     def check(key: str, value: Any) -> int:
+        value = _unquoted(value) if allow_text else value
         whole = _is_number(value) and (isinstance(value, int) or value.is_integer())
         if not whole or not least <= value <= most:
             raise _refuse(key, value, expected, right_type=whole)
@@ -54,6 +64,7 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
         expected += f" and at most {high:g}"
 
     def check(key: str, value: Any) -> float:
+        value = _unquoted(value)
         fits = _is_number(value) and abs(value) < 1e38 and low <= value <= high
         if not fits or (above and value == low):
             raise _refuse(key, value, expected, right_type=_is_number(value))

@@ -82,6 +82,6 @@ def resolve_runtime_settings(
 
 def _count(key: str, value: Any, algo_name: str, maximum: int | None) -> int:
     try:
-        return int(rules.count(1, maximum or rules.LARGEST_COUNT)(key, value))
+        return int(rules.count(1, maximum or rules.LARGEST_COUNT, allow_text=False)(key, value))
     except ConfigError as error:
         raise type(error)(key, f"{error.cause} (algorithm {algo_name})") from None

@@ -16,7 +16,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
-def progress_line(metrics: Mapping[str, Any], total_steps: int) -> str:
+def progress_line(metrics: Mapping[str, Any], total_steps: int, state: str) -> str:
     mean = metrics["mean_return"]
     parts = [
         f"{metrics['wall_seconds']:.0f} s",
@@ -24,7 +24,7 @@ def progress_line(metrics: Mapping[str, Any], total_steps: int) -> str:
         f"return {'-' if mean is None else format(mean, ',.1f')}",
         f"{metrics['steps_per_second']:,.0f} steps/s",
         f"{metrics['updates_per_second']:,.0f} updates/s",
-        metrics["bottleneck"],
+        state,
     ]
     return " | ".join(parts)
 

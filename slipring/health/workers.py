@@ -65,12 +65,12 @@ class WorkerHealth:
 
 
 def bottleneck(workers: Iterable[WorkerHealth]) -> str:
-    """`learner`, `inference` or `environment`: where the collectors' time goes."""
+    """`learner`, `inference` or `environment`; `none` while the learner is not at work."""
     workers = list(workers)
-    if not all(worker.state == "running" for worker in workers if worker.role == "learner"):
+    learner = next((worker for worker in workers if worker.role == "learner"), None)
+    if learner is None or learner.state != "running":
         return "none"
     collectors = [w.waits for w in workers if w.role == "collector" and w.state == "running"]
-    (learner,) = (worker for worker in workers if worker.role == "learner")
     if not collectors:
         return "environment"
     # A learner that hardly ever waits for rows is the limit, however busy the others are.

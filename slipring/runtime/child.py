@@ -57,10 +57,9 @@ def _run(job: Job, address: Descriptor, epoch: int) -> None:
     outbox = Outbox(address, job.name, epoch)
     try:
         if torch := sys.modules.get("torch"):
+            # Asking first settles this thread's count, which would else follow another thread's.
+            torch.get_num_threads()
             torch.set_num_threads(job.threads)
-            # Adam's moments for dead units turn denormal, and slow an update by a sixth. Pool
-            # threads inherit the setting, so it comes before they exist.
-            torch.set_flush_denormal(job.role == "learner")
         drive(job, outbox)
     except BaseException as error:
         job.report_failure(outbox, error)

@@ -73,6 +73,8 @@ def train(config: Config, *, resume: bool) -> dict[str, Any]:
         host = SerialRun if config.training.mode == "serial" else Supervisor
         try:
             host(plan, channels, jobs, monitor, outcome).run()
+        except KeyboardInterrupt:
+            monitor.notice("Stopped at once; the last checkpoint stands.")
         except BaseException as error:
             outcome.fail(f"the supervisor raised {error!r}")
             raise

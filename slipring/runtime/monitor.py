@@ -99,7 +99,9 @@ class Monitor:
 
     def tick(self) -> None:
         if time.monotonic() - self._mark[0] >= INTERVAL_S:
-            self._console.progress(progress_line(self._publish(), self._total_steps))
+            line, state = self._publish(), self.workers["learner"].state
+            note = f"limited by the {line['bottleneck']}" if state == "running" else state
+            self._console.progress(progress_line(line, self._total_steps, note))
 
     def _totals(self) -> dict[str, Any]:
         return {
@@ -115,13 +117,12 @@ class Monitor:
         totals, now = self._totals(), time.monotonic()
         then, steps, updates = self._mark
         self._mark = (now, totals["env_steps"], totals["updates"])
-        learner = self.workers.get("learner")
         figures = {
             **totals,
             "steps_per_second": (totals["env_steps"] - steps) / (now - then),
             "updates_per_second": max(0, totals["updates"] - updates) / (now - then),
             "policy_lag": self._lag,
-            "bottleneck": bottleneck(self.workers.values()) if learner else "none",
+            "bottleneck": bottleneck(self.workers.values()),
         }
         episodes = self._episodes["episodes"]
         line = {
@@ -181,6 +182,6 @@ class Monitor:
             self.run_dir.write("summary.json", summary, durable=True)
         if outcome.error:
             self.notice(outcome.error)
-        line = progress_line(summary | {"bottleneck": outcome.status}, self._total_steps)
+        line = progress_line(summary, self._total_steps, outcome.status)
         self.notice(f"{line}\nThe run is in {self.run_dir.path}")
         return summary

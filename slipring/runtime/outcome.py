@@ -15,8 +15,6 @@ class Outcome:
     def __init__(self) -> None:
         self.signal: int | None = None
         self.error: str | None = None
-        # A second Ctrl-C: end without waiting for the save.
-        self.abandoned = False
         self._signalled_at = 0.0
 
     @property
@@ -36,9 +34,10 @@ class Outcome:
     def _interrupt(self, number: int, _: Any) -> None:
         if self.signal is None:
             self.signal, self._signalled_at = number, time.monotonic()
-        # Wrappers such as `timeout` pass one signal on twice, within moments.
+        # A second Ctrl-C ends the run without its save. Wrappers such as `timeout` pass one signal
+        # on twice, but within moments.
         elif number == signal.SIGINT and time.monotonic() - self._signalled_at > 1:
-            self.abandoned = True
+            raise KeyboardInterrupt
 
     def suspending(self, send: Callable[[int], None]) -> contextlib.AbstractContextManager[None]:
         """Pass Ctrl-Z on with `send`: children are in groups that the terminal does not reach."""

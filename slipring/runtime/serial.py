@@ -27,6 +27,7 @@ class SerialRun:
 
     def run(self) -> None:
         threads, workers = torch.get_num_threads(), self._monitor.workers
+        learner = self._jobs[0]
         try:
             for job in self._jobs:
                 self._monitor.started(job.name, job.role, os.getpid(), 0)
@@ -36,10 +37,10 @@ class SerialRun:
             while not self._outcome.cut_short and workers["learner"].state != "done":
                 self._pass()
             self._channels.enter(Phase.DRAIN)
-            while self._saving() and any(job.role == "collector" for job in self._live):
+            while learner in self._live and any(job.role == "collector" for job in self._live):
                 self._pass()
             self._channels.enter(Phase.FINISH)
-            while self._saving():
+            while learner in self._live:
                 self._pass()
         finally:
             torch.set_num_threads(threads)
@@ -47,9 +48,6 @@ class SerialRun:
                 self._monitor.ended(job.name)
             for index in range(len(self._channels.ingress)):
                 self._monitor.books.close_collector(index)
-
-    def _saving(self) -> bool:
-        return self._jobs[0] in self._live and not self._outcome.abandoned
 
     def _pass(self) -> None:
         for job in list(self._live):

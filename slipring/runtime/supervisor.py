@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import wait
 
+from slipring.health.workers import WorkerHealth
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.control import Inbox
 from slipring.runtime.jobs import Jobs
@@ -21,7 +22,7 @@ from slipring.runtime.outcome import Outcome
 from slipring.runtime.plan import Plan
 from slipring.runtime.process import Process
 from slipring.runtime.restarts import STOPPED_S, RestartPolicy
-from slipring.runtime.worker import Job
+from slipring.runtime.worker import HEARTBEAT_S, Job
 
 PASS_S = 0.05
 # How long a last record may trail its sender's exit.
@@ -34,17 +35,20 @@ DRAIN_S = 5.0
 class _Post:
     """A place that one process at a time fills."""
 
-    name: str
-    role: str
+    # Its workers' names, the main one first, and their jobs for a given epoch.
+    names: list[str]
     jobs: Callable[[int], list[Job]]
     policy: RestartPolicy
     collector: int | None = None
     process: Process | None = None
-    names: tuple[str, ...] = ()
     epoch: int = -1
     start_at: float = 0.0
     stopped_s: float = 0.0
     exited_s: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
 
 
 class Supervisor:
@@ -55,13 +59,11 @@ class Supervisor:
         training = plan.config.training
 
         def post(jobs: Callable[[int], list[Job]], collector: int | None = None) -> _Post:
-            first = jobs(0)[0]
+            names = [job.name for job in jobs(0)]
             policy = RestartPolicy(
                 max_restarts=training.max_restarts, hang_timeout_s=training.hang_timeout_s
             )
-            return _Post(
-                name=first.name, role=first.role, jobs=jobs, policy=policy, collector=collector
-            )
+            return _Post(names=names, jobs=jobs, policy=policy, collector=collector)
 
         def collector(index: int, epoch: int) -> list[Job]:
             return [jobs.collector(index, epoch)]
@@ -113,8 +115,6 @@ class Supervisor:
     def _advance(self) -> bool:
         """Move the phase on. False when the run is over."""
         outcome, learner = self._outcome, self._learner
-        if outcome.abandoned:
-            return False
         if outcome.cut_short and (
             not learner.process or self._state(learner) in ("starting", "compiling")
         ):
@@ -139,7 +139,6 @@ class Supervisor:
                 jobs = post.jobs(post.epoch)
                 log = self._monitor.run_dir.log(post.name)
                 post.process = Process(jobs, self._inbox.address, post.epoch, log)
-                post.names = tuple(job.name for job in jobs)
                 post.stopped_s = post.exited_s = 0.0
                 for job in jobs:
                     self._monitor.started(job.name, job.role, post.process.pid, post.epoch)
@@ -160,19 +159,20 @@ class Supervisor:
             elif post.exited_s > LAST_WORDS_S:
                 self._failed(post, f"exited with code {code}")
         else:
-            silent = max(worker.silent_s for worker in workers)
-            stopped = silent > PASS_S * 12 and process.is_stopped()
-            post.stopped_s = post.stopped_s + elapsed if stopped else 0.0
-            now = time.monotonic()
-            if post.stopped_s > STOPPED_S:
-                self._failed(post, "was stopped by a signal")
-            elif not stopped and any(
-                w.silent_s > post.policy.patience(w.role, w.state, w.slowest_step_s, now)
-                for w in workers[:1]
-            ):
-                post.policy.hung(now)
-                process.dump_stacks()
-                self._failed(post, f"hung for {silent:.1f} s; its log shows where")
+            self._watch(post, process, workers[0], elapsed)
+
+    def _watch(self, post: _Post, process: Process, worker: WorkerHealth, elapsed: float) -> None:
+        """Replace a live process that has been stopped, or silent for too long."""
+        stopped = worker.silent_s > HEARTBEAT_S + PASS_S and process.is_stopped()
+        post.stopped_s = post.stopped_s + elapsed if stopped else 0.0
+        now = time.monotonic()
+        patience = post.policy.patience(worker.role, worker.state, worker.slowest_step_s, now)
+        if post.stopped_s > STOPPED_S:
+            self._failed(post, "was stopped by a signal")
+        elif not stopped and worker.silent_s > patience:
+            post.policy.hung(now)
+            process.dump_stacks()
+            self._failed(post, f"hung for {worker.silent_s:.1f} s; its log shows where")
 
     def _vacate(self, post: _Post) -> None:
         if post.process:

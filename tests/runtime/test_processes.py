@@ -160,6 +160,16 @@ def test_an_interrupt_during_start_up_ends_the_run_at_once(run_dir):
     assert "Traceback" not in run.console
 
 
+def test_a_second_ctrl_c_ends_a_run_that_cannot_drain(run_dir, tmp_path):
+    kwargs = {"faults": ["hang"], "claims": str(tmp_path)}
+    with Launcher(config(run_dir, "tasks:Faulty", kwargs, mode="serial")) as run:
+        wait_for((tmp_path / "fault-0").exists)
+        run.process.send_signal(signal.SIGINT)
+        time.sleep(1.5)
+        assert run.process.poll() is None
+        assert interrupt(run)["rows_lost"] == 19 * 4
+
+
 def test_ctrl_z_pauses_every_process_and_none_is_taken_for_hung(run_dir):
     with Launcher(config(run_dir, **ENDLESS)) as run:
         before = run.health()
