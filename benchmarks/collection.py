@@ -8,6 +8,7 @@ import multiprocessing
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -22,13 +23,21 @@ from slipring.runtime.jobs import Jobs
 from slipring.runtime.plan import make_plan
 from slipring.runtime.process import Process
 
-# Task, collectors, environments in each.
-WORKLOADS = [("Pendulum-v1", 2, 64), ("HalfCheetah-v5", 2, 64), ("Pendulum-v1", 8, 1)]
+# Task, collectors, environments in each, and the batched backends that have it.
+WORKLOADS = [
+    ("Pendulum-v1", 2, 64, ["envpool", "tensor"]),
+    ("HalfCheetah-v5", 2, 64, ["envpool", "mujoco"]),
+    ("Pendulum-v1", 8, 1, []),
+]
 
 
-def plan_for(task, collectors, envs, capacity=1):
+def plan_for(task, collectors, envs, capacity=1, backend="gymnasium"):
     training = {"num_collectors": collectors, "inference_slot_capacity": capacity, "device": "cpu"}
-    tree = {"env": {"id": task}, "algo": {"num_envs": collectors * envs}, "training": training}
+    tree = {
+        "env": {"id": task, "backend": backend},
+        "algo": {"num_envs": collectors * envs},
+        "training": training,
+    }
     return make_plan(load_config(tree))
 
 
@@ -98,18 +107,22 @@ def main():
     options.add_argument("--seconds", type=float, default=4)
     options.add_argument("--rounds", type=int, default=3)
     arguments, rows = options.parse_args(), []
-    for task, collectors, envs in WORKLOADS:
-        rates = {"slipring": [], "slipring, 2 slots": [], "bare loops": []}
-        for _ in range(arguments.rounds):
-            rates["slipring"].append(
-                slipring_rate(plan_for(task, collectors, envs), arguments.seconds)
-            )
-            if envs > 1:
-                plan = plan_for(task, collectors, envs, capacity=2)
-                rates["slipring, 2 slots"].append(slipring_rate(plan, arguments.seconds))
-                rates["bare loops"].append(bare_rate(task, collectors, envs, arguments.seconds))
-        medians = {name: statistics.median(values) for name, values in rates.items() if values}
-        rows.append({"task": task, "environments": f"{collectors} x {envs}", **medians})
+    for task, collectors, envs, backends in WORKLOADS:
+        plan = partial(plan_for, task, collectors, envs)
+        systems = {"slipring": partial(slipring_rate, plan())}
+        if envs > 1:
+            systems["slipring, 2 slots"] = partial(slipring_rate, plan(capacity=2))
+            for backend in backends:
+                systems[f"slipring + {backend}"] = partial(slipring_rate, plan(backend=backend))
+            systems["bare loops"] = partial(bare_rate, task, collectors, envs)
+        rounds = [
+            {name: rate(arguments.seconds) for name, rate in systems.items()}
+            for _ in range(arguments.rounds)
+        ]
+        for name in systems:
+            median = statistics.median(rates[name] for rates in rounds)
+            sizes = f"{collectors} x {envs}"
+            rows.append({"task": task, "environments": sizes, "system": name, "steps/s": median})
     report(rows, arguments.out)
 
 

@@ -18,18 +18,15 @@ from pathlib import Path
 from benchmarks.report import parser, report
 from slipring.configs.loader import load_config
 
-_CHEETAH = ["algo.learning_starts=1024"]
+_UPDATE_BOUND = ["algo.learning_starts=1024", "algo.updates_per_step=16"]
+_MIXED = ["algo.learning_starts=1024", "algo.num_envs=64", "algo.updates_per_step=1"]
 WORKLOADS = {
-    "update-bound": (
-        "halfcheetah",
-        [*_CHEETAH, "algo.updates_per_step=16", "training.total_steps=6016"],
-    ),
-    "mixed": (
-        "halfcheetah",
-        [*_CHEETAH, "algo.num_envs=64", "algo.updates_per_step=1", "training.total_steps=161024"],
-    ),
+    "update-bound": ("halfcheetah", [*_UPDATE_BOUND, "training.total_steps=5024"]),
+    "mixed": ("halfcheetah", [*_MIXED, "training.total_steps=97024"]),
     "pendulum": ("pendulum", []),
 }
+# Slipring with a batched backend, where a workload is timed with one too.
+BACKENDS = {"mixed": "mujoco"}
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 
 
@@ -37,8 +34,10 @@ def run(system: str, preset: str, overrides: list[str], cache: Path) -> dict:
     """Train once. Returns the summary, with the precision and the seconds from launch to exit."""
     with tempfile.TemporaryDirectory() as folder:
         summary = Path(folder, "summary.json")
-        if system == "slipring":
+        ours, backend = system not in PEERS, system.partition(" + ")[2] or "gymnasium"
+        if ours:
             command = ["slipring.cli.launch_runtime", "--config", preset, *overrides]
+            command += [f"env.backend={backend}"]
             command += [f"training.run_dir={folder}", "training.device=cpu"]
         else:
             settings = json.dumps(dataclasses.asdict(load_config(preset, overrides)))
@@ -54,7 +53,7 @@ def run(system: str, preset: str, overrides: list[str], cache: Path) -> dict:
         if result.returncode:
             raise RuntimeError(f"{system} failed:\n{result.stderr}")
         precision = "fp32"
-        if system == "slipring":
+        if ours:
             described = json.loads(Path(folder, "run_config.json").read_text())
             precision = described["resolved"]["precision"]
         return json.loads(summary.read_text()) | {"seconds": seconds, "precision": precision}
@@ -67,7 +66,7 @@ def compare(workload: str, systems: list[str], rounds: int, extra: list[str]) ->
     with tempfile.TemporaryDirectory() as cache:
         algo = load_config(preset, overrides).algo
         brief = [*overrides, f"training.total_steps={algo.learning_starts + 4 * algo.num_envs}"]
-        for system in set(systems) - {"sb3"}:
+        for system in {"slipring", "sbx"} & set(systems):
             run(system, preset, brief, Path(cache))
         for seed in range(rounds):
             for system in systems:
@@ -109,7 +108,8 @@ def main():
     if missing := set(PEERS) - set(installed):
         print(f"Not installed: {', '.join(sorted(missing))}; see the bench extra.", file=sys.stderr)
     for workload in arguments.workloads:
-        systems = ["slipring", *arguments.peers]
+        batched = [f"slipring + {BACKENDS[workload]}"] if workload in BACKENDS else []
+        systems = ["slipring", *batched, *arguments.peers]
         table, runs[workload] = compare(workload, systems, arguments.rounds, arguments.set)
         rows += table
     report(rows, arguments.out, runs=runs)

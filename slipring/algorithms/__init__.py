@@ -30,6 +30,9 @@ class Algorithm(Protocol):
     def memory(self, batch_size: int) -> int:
         """About how many bytes the state and one update take."""
 
+    def work(self, batch_size: int) -> int:
+        """About how many multiplications one update takes."""
+
     def hyperparameters(self) -> dict[str, float]:
         """Numbers that `update` finds as tensors in its state: changing one needs no compile."""
 

@@ -72,6 +72,10 @@ class Sac:
             for network in (self.actor, self.critic)
         )
 
+    def work(self, batch_size: int) -> int:
+        # A pass over the weights for each product: four through the actor, six the critics.
+        return batch_size * (4 * self.actor.size + 6 * self.critic.size)
+
     def hyperparameters(self) -> dict[str, float]:
         entropy = self.config.target_entropy
         return {

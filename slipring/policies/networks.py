@@ -50,17 +50,19 @@ class Mlp:
         for layer in range(last + 1):
             weight = weights[f"{self.name}.{layer}.weight"]
             bias = weights[f"{self.name}.{layer}.bias"]
+            dtype = self.dtype if layer < last else torch.float32
+            if dtype != weight.dtype or dtype != x.dtype:
+                x, weight, bias = x.to(dtype), weight.to(dtype), bias.to(dtype)
+            x = _affine(x, weight, bias)
             if layer < last:
-                x = (_product(x.to(self.dtype), weight.to(self.dtype)) + bias).relu()
-            elif self.sizes[-1] == 1:
-                # A sum fuses with the layer before it; a one-column product does not.
-                x = (x * weight.mT).sum(-1, keepdim=True) + bias
-            else:
-                x = x @ weight + bias
+                x = x.relu_()
         return x
 
 
-def _product(x: Tensor, weight: Tensor) -> Tensor:
+def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if weight.ndim == 2:
-        return x @ weight
-    return torch.bmm(x.expand(len(weight), -1, -1), weight)
+        return torch.addmm(bias, x, weight)
+    if weight.shape[-1] == 1:
+        # A sum fuses with the layer before it; a one-column product does not.
+        return (x * weight.mT).sum(-1, keepdim=True) + bias
+    return torch.bmm(x.expand(len(weight), -1, -1), weight) + bias

@@ -7,8 +7,8 @@ import torch
 
 from slipring.configs import ConfigError, TrainingConfig
 
-# More threads than this do not speed up an update of ordinary size.
-MOST_LEARNER_THREADS = 8
+# Multiplications in an update that make one more thread worth its barriers.
+WORK_A_THREAD = 20_000_000
 
 
 def learner_device(training: TrainingConfig) -> str:
@@ -56,7 +56,9 @@ def num_collectors(training: TrainingConfig, num_envs: int, cores: int, env_devi
     return min(num_envs, max(min(cores, 2), cores // 2))
 
 
-def learner_threads(cores: int, collectors: int, device: str) -> int:
+def learner_threads(cores: int, collectors: int, device: str, work: int) -> int:
+    """The cores that others leave. Of two it takes both: collectors come in short bursts."""
     if device != "cpu":
         return 1
-    return min(MOST_LEARNER_THREADS, max(min(cores, 2), cores - collectors - 1))
+    spare = max(min(cores, 2), cores - collectors - 1)
+    return max(1, min(spare, work // WORK_A_THREAD))

@@ -105,7 +105,9 @@ def make_plan(config: Config) -> Plan:
         compile=compiles,
         cores=cores,
         num_collectors=collectors,
-        learner_threads=machine.learner_threads(cores, collectors, device),
+        learner_threads=machine.learner_threads(
+            cores, collectors, device, algorithm.work(settings.batch_size)
+        ),
         inference_host=host,
         budget=budget,
     )

@@ -21,6 +21,8 @@ def final_state(run_dir):
     [
         {"num_collectors": 3, "num_envs": 8, "n_step": 3, "inference_slot_capacity": 2},
         {"num_collectors": 2, "replay_ingress_depth": 1, "inference_host": "thread"},
+        # Enough work for several learner threads.
+        {"num_envs": 32, "hidden_sizes": [256, 256], "batch_size": 64},
     ],
 )
 def test_deterministic_equals_serial_however_it_is_scheduled(tmp_path, keys):
