@@ -52,17 +52,21 @@ def strike(run: Launcher, choices: random.Random, family: set) -> tuple[str, str
 def survive(tree: dict, strikes: int, seed: int, *, interrupt: bool) -> tuple[dict, dict]:
     """Strike the run, let it end, and check what any run must keep. Returns summary and times."""
     choices, family, times = random.Random(seed), set(), defaultdict(list)
-    shared = set(os.listdir("/dev/shm"))
     with Launcher(tree) as run:
         for _ in range(strikes):
             role, name, seconds = strike(run, choices, family)
             times[role, name].append(seconds)
         family.update(run.descendants())
+        # The shared memory's device, inode and name, as any process that maps it shows them.
+        maps = Path(f"/proc/{run.process.pid}/maps").read_text().splitlines()
+        arena = next(line.split(maxsplit=3)[3] for line in maps if "memfd:slipring" in line)
         if interrupt:
             run.process.terminate()
         summary = run.finish(128 + signal.SIGTERM if interrupt else 0, seconds=600)
     wait_for(lambda: not any(map(is_alive, family)), 10)
-    assert set(os.listdir("/dev/shm")) <= shared, "shared memory leaked"
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError):
+            assert arena not in Path(f"/proc/{process.pid}/maps").read_text(), "memory leaked"
     assert summary["restarts"] == strikes, "a process was restarted without cause"
     return summary, times
 

@@ -2,9 +2,6 @@
 
 import hashlib
 import os
-import shutil
-import tempfile
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,27 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from slipring.ipc.linux import processor_identity
-
-Function = Callable[..., tuple[()]]
-
-_OPTIONS: dict[str, Any] = {
-    # One graph gains nothing from a pool of compiler processes.
-    "compile_threads": 1,
-    "cpp.enable_floating_point_contract_flag": "fast",
-    # Work out each row's loss terms once, and not again inside every loop that uses them.
-    "realize_opcount_threshold": 12,
-}
+from slipring.learner.builder import OPTIONS, Function, build, trace
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slipring"
-
-
-def trace(function: Function, tensors: Sequence[Tensor]) -> torch.fx.GraphModule:
-    """`function` with its backward passes as one flat graph. Fails if it reads a value."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    return make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
 
 
 def compile_call(function: Function, tensors: Sequence[Tensor]) -> Callable[[], object]:
@@ -46,23 +27,10 @@ def compile_call(function: Function, tensors: Sequence[Tensor]) -> Callable[[], 
         return partial(compiled, *tensors)
     library = cache_folder() / f"{fingerprint(function, tensors)}.so"
     if not library.exists():
-        _build(trace(function, tensors), tensors, library)
+        build(function, tensors, library)
     # The runner itself, because the public loader imports the whole compiler, for seconds.
     runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
     return partial(runner.run, list(tensors))
-
-
-def _build(graph: torch.fx.GraphModule, tensors: Sequence[Tensor], library: Path) -> None:
-    from torch._inductor import aot_compile
-
-    library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        built = aot_compile(graph, tuple(tensors), options=dict(_OPTIONS))
-    # Whole or absent, also when two runs build it at once or the power fails.
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        with open(shutil.copy(str(built), folder), "rb") as copy:
-            os.fsync(copy.fileno())
-        os.replace(copy.name, library)
 
 
 def fingerprint(function: Function, tensors: Sequence[Tensor]) -> str:
@@ -72,7 +40,7 @@ def fingerprint(function: Function, tensors: Sequence[Tensor]) -> str:
     """
     with _Recorder(tensors) as recorder:
         function(*tensors)
-    machine = (torch.__version__, processor_identity(), torch.get_num_threads(), _OPTIONS)
+    machine = (torch.__version__, processor_identity(), torch.get_num_threads(), OPTIONS)
     return hashlib.sha256(repr((machine, recorder.lines)).encode()).hexdigest()[:32]
 
 

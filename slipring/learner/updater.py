@@ -1,6 +1,7 @@
 """An algorithm's state on a device, and the call that moves it on by one update."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,18 +17,44 @@ from slipring.learner.replay import Replay
 from slipring.policies.networks import Tensors
 
 
+@dataclass(frozen=True, kw_only=True)
+class InPlaceUpdate:
+    """An algorithm's update over a flat list of tensors, which is what compilers take."""
+
+    algorithm: Algorithm
+    state_names: tuple[str, ...]
+    # Each batch field, with its number of leaves if it is an observation.
+    fields: dict[str, int | None]
+
+    def __call__(self, *tensors: Tensor) -> tuple[()]:
+        """The state, the batch's fields, the noise, and the totals that metrics are added to."""
+        *inputs, noise, totals = tensors
+        supply = iter(inputs)
+        state = {name: next(supply) for name in self.state_names}
+        fields = {
+            name: flatten_leaves([next(supply) for _ in range(leaves)]) if leaves else next(supply)
+            for name, leaves in self.fields.items()
+        }
+        changed, metrics = self.algorithm.update(state, TransitionBatch(**fields), noise)
+        values = [metrics[name] for name in self.algorithm.metrics]
+        totals.add_(torch.stack([*values, totals.new_ones(())]))
+        for name, tensor in changed.items():
+            state[name].copy_(tensor)
+        return ()
+
+
 class Updater:
     """Every tensor keeps its address for life: the compiled graph works on them in place."""
 
     def __init__(
         self, algorithm: Algorithm, schema: RowSchema, batch_size: int, device: str, seed: int
     ) -> None:
-        self._algorithm, self._schema = algorithm, schema
+        self._algorithm = algorithm
         weights_seed, draws_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
         initial = algorithm.initial_state(torch.Generator().manual_seed(weights_seed))
         self.state = {name: tensor.to(device) for name, tensor in initial.items()}
         self._generator = torch.Generator(device).manual_seed(draws_seed)
-        self._constants = {
+        constants = {
             name: torch.tensor(value, dtype=torch.float32, device=device)
             for name, value in algorithm.hyperparameters().items()
         }
@@ -36,31 +63,19 @@ class Updater:
         # Each metric's sum since it was last read, and then the count of updates.
         self._totals = torch.zeros(len(algorithm.metrics) + 1, device=device)
         parts = schema.unpack(self.rows, list)
-        self._parts = {k: len(v) if isinstance(v, list) else None for k, v in parts.items()}
+        self.function = InPlaceUpdate(
+            algorithm=algorithm,
+            state_names=(*self.state, *constants),
+            fields={k: len(v) if isinstance(v, list) else None for k, v in parts.items()},
+        )
         self.tensors = [
             *self.state.values(),
-            *self._constants.values(),
+            *constants.values(),
             *(tensor for v in parts.values() for tensor in (v if isinstance(v, list) else [v])),
             self.noise,
             self._totals,
         ]
         self.apply: Callable[[], object] = partial(self.function, *self.tensors)
-
-    def function(self, *tensors: Tensor) -> tuple[()]:
-        """One update, in place, on tensors laid out like `self.tensors`."""
-        *inputs, noise, totals = tensors
-        supply = iter(inputs)
-        state = {name: next(supply) for name in (*self.state, *self._constants)}
-        fields = {
-            name: flatten_leaves([next(supply) for _ in range(leaves)]) if leaves else next(supply)
-            for name, leaves in self._parts.items()
-        }
-        changed, metrics = self._algorithm.update(state, TransitionBatch(**fields), noise)
-        values = [metrics[name] for name in self._algorithm.metrics]
-        totals.add_(torch.stack([*values, totals.new_ones(())]))
-        for name, tensor in changed.items():
-            state[name].copy_(tensor)
-        return ()
 
     def compile(self) -> None:
         """Make `apply` one compiled graph. On failure it stays eager. The state is unchanged."""

@@ -70,11 +70,11 @@ class Trainer:
     def _compile(self) -> None:
         try:
             self._learner.updater.compile()
-        except Exception as error:
+        except Exception:
             if self._plan.must_compile:
                 raise
             traceback.print_exc()
-            self._warn(f"compiling failed ({type(error).__name__}), so updates run eagerly")
+            self._warn("compiling failed, so updates run eagerly; the learner's log says why")
 
     def step(self) -> bool:
         busy = self._learner.step()

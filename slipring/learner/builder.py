@@ -1,0 +1,72 @@
+"""Builds a native library from a function, in a process of its own.
+
+The compiler takes some 200 MB and leaves threads and locks behind, which a learner would otherwise
+carry all night.
+"""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# Updates its arguments in place.
+Function = Callable[..., tuple[()]]
+
+OPTIONS: dict[str, Any] = {
+    # One graph gains nothing from a pool of compiler processes.
+    "compile_threads": 1,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    # Work out each row's loss terms once, and not again inside every loop that uses them.
+    "realize_opcount_threshold": 12,
+}
+
+
+class BuildError(RuntimeError):
+    pass
+
+
+def trace(function: Function, tensors: Sequence[Tensor]) -> torch.fx.GraphModule:
+    """`function` with its backward passes as one flat graph. Fails if it reads a value."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    tracer = make_fx(lambda *inputs: function(*inputs), tracing_mode="fake")
+    return tracer(*tensors)
+
+
+def build(function: Function, tensors: Sequence[Tensor], library: Path) -> None:
+    """Write `library`, for CPU tensors shaped and strided like `tensors`."""
+    order = (function, list(tensors), torch.get_num_threads(), OPTIONS, library)
+    result = subprocess.run(
+        [sys.executable, "-m", __name__],
+        input=pickle.dumps(order),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+    )
+    if result.returncode:
+        raise BuildError(result.stderr.decode(errors="replace")[-4000:])
+
+
+def _main() -> None:
+    from torch._inductor import aot_compile
+
+    function, tensors, threads, options, library = pickle.load(sys.stdin.buffer)
+    torch.set_num_threads(threads)
+    library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    built = aot_compile(trace(function, tensors), tuple(tensors), options=options)
+    # Whole or absent, also when two runs build it at once or the power fails.
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+        with open(shutil.copy(str(built), folder), "rb") as copy:
+            os.fsync(copy.fileno())
+        os.replace(copy.name, library)
+
+
+if __name__ == "__main__":
+    _main()
