@@ -9,6 +9,8 @@ from slipring.configs import ConfigError, TrainingConfig
 
 # Multiplications in an update that make one more thread worth its barriers.
 WORK_A_THREAD = 20_000_000
+# Multiplications for each environment step above which collecting is a small part of a run.
+LEARNER_BOUND_WORK = 16_000_000
 
 
 def learner_device(training: TrainingConfig) -> str:
@@ -56,9 +58,15 @@ def num_collectors(training: TrainingConfig, num_envs: int, cores: int, env_devi
     return min(num_envs, max(min(cores, 2), cores // 2))
 
 
-def learner_threads(cores: int, collectors: int, device: str, work: int) -> int:
-    """The cores that others leave. Of two it takes both: collectors come in short bursts."""
+def learner_threads(
+    cores: int, collectors: int, device: str, work: int, updates_an_env_step: float
+) -> int:
+    """The cores that the others leave, as far as an update of `work` can use them."""
     if device != "cpu":
         return 1
-    spare = max(min(cores, 2), cores - collectors - 1)
+    spare = cores - collectors - 1
+    if work * updates_an_env_step > LEARNER_BOUND_WORK:
+        # Collectors then come in short bursts. Under a steady load, a thread that shares its core
+        # would hold the others up at every barrier.
+        spare = max(spare, cores // 2, min(cores, 2))
     return max(1, min(spare, work // WORK_A_THREAD))

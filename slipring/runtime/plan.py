@@ -93,6 +93,7 @@ def make_plan(config: Config) -> Plan:
     budget = _budget(config, settings, algorithm, schema.nbytes, collectors, device, host)
     check_budget(budget)
     policy = algorithm.policy_weights(algorithm.initial_state(torch.Generator()))
+    work, ratio = algorithm.work(settings.batch_size), settings.updates_per_step / algo.num_envs
     return Plan(
         config=config,
         settings=settings,
@@ -105,9 +106,7 @@ def make_plan(config: Config) -> Plan:
         compile=compiles,
         cores=cores,
         num_collectors=collectors,
-        learner_threads=machine.learner_threads(
-            cores, collectors, device, algorithm.work(settings.batch_size)
-        ),
+        learner_threads=machine.learner_threads(cores, collectors, device, work, ratio),
         inference_host=host,
         budget=budget,
     )

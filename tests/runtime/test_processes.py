@@ -212,7 +212,9 @@ def test_few_descriptors_and_a_small_dev_shm_are_enough(run_dir):
 
 def test_thread_pools_fit_the_allowed_cores(run_dir):
     core = min(os.sched_getaffinity(0))
-    tree = config(run_dir, total_steps=10**9, num_collectors="auto", hidden_sizes=[1024, 1024])
+    tree = config(
+        run_dir, total_steps=10**9, num_collectors="auto", hidden_sizes=[1024, 1024], batch_size=16
+    )
     with Launcher(tree, prefix=["taskset", "-c", str(core)]) as run:
         workers = run.health()["processes"][1:]
         assert [psutil.Process(w["pid"]).environ()["OMP_NUM_THREADS"] for w in workers] == ["1"] * 3
