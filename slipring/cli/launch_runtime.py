@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    # Every worker imports this module again, and a bad config is refused before torch loads.
+    # Imported late, so that `--help` and a bad config are answered before torch loads.
     from slipring.configs import ConfigError
     from slipring.configs.loader import blame, load_config
     from slipring.health.console import printable

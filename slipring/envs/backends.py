@@ -1,5 +1,6 @@
 """From an `env` config to the environment that it names."""
 
+import dataclasses
 import importlib
 import importlib.util
 import inspect
@@ -15,29 +16,35 @@ from slipring.configs import ConfigError, EnvConfig
 _EXTRAS = ("envpool", "mujoco")
 
 
-def find_spec(config: EnvConfig) -> EnvSpec | None:
-    """The Gymnasium spec, if the config has one. An id without a version means the latest."""
+def find_maker(config: EnvConfig) -> Any:
+    """The factory, or the id's Gymnasium spec; None for EnvPool, which has ids of its own."""
     if config.backend in _EXTRAS:
         if config.id is None:
             raise ConfigError("env.backend", f"{config.backend} needs env.id, not env.factory")
         if importlib.util.find_spec(config.backend) is None:
             extra = f"install Slipring with its [{config.backend}] extra"
             raise ConfigError("env.backend", f"{config.backend} is not installed; {extra}")
-    if config.id is None or config.backend == "envpool":
+    if config.id is None:
+        return pkgutil.resolve_name(str(config.factory))
+    if config.backend == "envpool":
         return None
     namespace, name, version = registration.parse_env_id(_import_for(config.id))
     if version is None:
         version = registration.find_highest_version(namespace, name)
-    return gymnasium.spec(registration.get_env_id(namespace, name, version))
+    spec = gymnasium.spec(registration.get_env_id(namespace, name, version))
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        # Workers do not import the user's script, so they need the object and not its name.
+        return dataclasses.replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
+    return spec
 
 
 def is_vector(env: Any) -> bool:
     return hasattr(env, "num_envs")
 
 
-def make(config: EnvConfig, spec: EnvSpec | None, count: int) -> Any:
+def make(config: EnvConfig, maker: Any, count: int) -> Any:
     """One single environment, or a vector of `count`."""
-    env = _from_id(config, config.id, spec, count) if config.id else _from_factory(config, count)
+    env = (_from_id if config.id else _from_factory)(config, maker, count)
     if is_vector(env) and env.num_envs != count:
         raise ValueError(f"asked for num_envs={count}, it made {env.num_envs} environments")
     return env
@@ -51,8 +58,8 @@ def _import_for(env_id: str) -> str:
     return name
 
 
-def _from_id(config: EnvConfig, env_id: str, spec: EnvSpec | None, count: int) -> Any:
-    name = _import_for(env_id)
+def _from_id(config: EnvConfig, spec: EnvSpec | None, count: int) -> Any:
+    name = _import_for(str(config.id))
     if spec is None:
         from slipring.envs.pool import Pool
 
@@ -68,8 +75,7 @@ def _from_id(config: EnvConfig, env_id: str, spec: EnvSpec | None, count: int) -
     return tasks[spec.id](spec, count, config.kwargs, **where)
 
 
-def _from_factory(config: EnvConfig, count: int) -> Any:
-    factory = pkgutil.resolve_name(str(config.factory))
+def _from_factory(config: EnvConfig, factory: Any, count: int) -> Any:
     parameters = inspect.signature(factory).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     offered = {"num_envs": count, "device": config.device}

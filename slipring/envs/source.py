@@ -3,13 +3,12 @@
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from slipring.configs import AlgoConfig, ConfigError, EnvConfig
 from slipring.data.layout import ObservationLayout
-from slipring.envs.backends import find_spec, is_vector, make
+from slipring.envs.backends import find_maker, is_vector, make
 from slipring.envs.protocol import EnvGroup
 from slipring.envs.singles import Singles
 from slipring.envs.spaces import action_bounds, observation_layout
@@ -20,17 +19,17 @@ from slipring.policies.actions import ActionBounds
 @dataclass(frozen=True, kw_only=True)
 class EnvSource:
     config: EnvConfig
-    # An id's spec travels whole, so that one registered in a notebook exists in a collector too.
-    spec: Any
+    # The spec or factory, wrapped so that one defined in a script or notebook travels by value.
+    maker: CloudpickleWrapper
     layout: ObservationLayout
     bounds: ActionBounds
     device: str
 
     def build(self, count: int) -> EnvGroup:
-        env = make(self.config, self.spec.fn, count)
+        env = make(self.config, self.maker.fn, count)
         if is_vector(env):
             return Vector(env, self.layout, tensors=self.config.backend == "tensor")
-        others = [make(self.config, self.spec.fn, count) for _ in range(count - 1)]
+        others = [make(self.config, self.maker.fn, count) for _ in range(count - 1)]
         return Singles([env, *others], self.layout)
 
 
@@ -38,8 +37,8 @@ def probe(config: EnvConfig, algo: AlgoConfig) -> EnvSource:
     """Build one environment to read its spaces. Raises `ConfigError` if it cannot be trained."""
     key = "env.id" if config.id else "env.factory"
     try:
-        spec: Any = find_spec(config)
-        env = make(config, spec, 1)
+        maker = find_maker(config)
+        env = make(config, maker, 1)
         try:
             prefix = "single_" if is_vector(env) else ""
             observations = getattr(env, f"{prefix}observation_space")
@@ -55,7 +54,7 @@ def probe(config: EnvConfig, algo: AlgoConfig) -> EnvSource:
         raise ConfigError(key, f"cannot build {name}: {_cause(error)}") from error
     return EnvSource(
         config=config,
-        spec=CloudpickleWrapper(spec),
+        maker=CloudpickleWrapper(maker),
         layout=observation_layout(observations, algo, key),
         bounds=action_bounds(actions, key),
         device=device if device.startswith("cuda") else "cpu",

@@ -1,7 +1,6 @@
 """From a config to a finished run."""
 
 import contextlib
-import multiprocessing
 import signal
 import time
 from collections.abc import Sequence
@@ -40,11 +39,6 @@ def launch(
     strings. Raises `ConfigError` before anything starts, and `RunFailed` if training fails. A
     signal first saves the run and then has its usual effect, so Ctrl-C ends a sweep too.
     """
-    if getattr(multiprocessing.current_process(), "_inheriting", False):
-        raise RuntimeError(
-            "worker processes import your script, so call slipring.launch under "
-            '`if __name__ == "__main__":`'
-        )
     with blame(config, overrides):
         summary = train(load_config(config, overrides), resume=resume)
     if summary["signal"]:

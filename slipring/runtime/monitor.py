@@ -89,10 +89,8 @@ class Monitor:
         elif kind == "status":
             figures = dict(record["stats"])
             if worker.role == "learner":
-                self._progress, self._span = (
-                    Progress(**figures.pop("progress")),
-                    figures.pop("span"),
-                )
+                self._progress = Progress(**figures.pop("progress"))
+                self._span = figures.pop("span")
                 self._losses = figures.pop("losses") or self._losses
                 self._lag = max(self._lag, figures["policy_lag"])
             worker.take_status(record, figures)

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import signal
+import sys
 import time
+import types
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import resource_tracker
 from pathlib import Path
@@ -31,7 +33,7 @@ class Process:
         variables = dict.fromkeys(pools, str(jobs[0].threads))
         variables["OPENBLAS_NUM_THREADS"] = "1"
         variables["GOMP_SPINCOUNT"] = os.environ.get("GOMP_SPINCOUNT", str(SPIN_COUNT))
-        with _inherited(variables):
+        with _inherited(variables), _without_main():
             self._process.start()
         assert self._process.pid is not None
         self.pid, self.sentinel = self._process.pid, self._process.sentinel
@@ -81,3 +83,16 @@ def _inherited(variables: Mapping[str, str]) -> Iterator[None]:
             else:
                 os.environ[name] = value
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextlib.contextmanager
+def _without_main() -> Iterator[None]:
+    """Keep a child from running the user's script again, as a spawned process otherwise does.
+
+    So a script needs no `__main__` guard, and what it imports costs the workers nothing.
+    """
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main

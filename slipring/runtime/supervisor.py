@@ -30,6 +30,8 @@ LAST_WORDS_S = 0.5
 # How long an interrupted run waits for collectors to finish their step.
 DRAIN_S = 5.0
 
+_SLOW = "If it was only slow, raise training.hang_timeout_s."
+
 
 @dataclass(kw_only=True)
 class _Post:
@@ -172,7 +174,7 @@ class Supervisor:
         elif not stopped and worker.silent_s > patience:
             post.policy.hung(now)
             process.dump_stacks()
-            self._failed(post, f"hung for {worker.silent_s:.1f} s; its log shows where")
+            self._failed(post, f"hung for {worker.silent_s:.1f} s; its log shows where. {_SLOW}")
 
     def _vacate(self, post: _Post) -> None:
         if post.process:

@@ -69,10 +69,19 @@ def test_the_wheel_trains_a_preset_and_a_local_environment(tmp_path):
     assert len(list(tmp_path.glob("runs/*/summary.json"))) == 1
 
 
-def test_a_script_without_a_main_guard_is_told_what_to_add(tmp_path):
-    (tmp_path / "train.py").write_text(
-        "import slipring\nslipring.launch('pendulum', ['training.max_restarts=0'])\n"
-    )
+@pytest.mark.parametrize("env", [{"factory": "__main__:Mine"}, {"id": "Mine-v0"}])
+def test_a_script_with_its_own_environment_needs_no_main_guard(tmp_path, env):
+    (tmp_path / "train.py").write_text(f"""
+import gymnasium, slipring
+from gymnasium.envs.classic_control import PendulumEnv
+
+class Mine(PendulumEnv):
+    def step(self, action):
+        return super().step(action)[0], 7.0, True, False, {{}}
+
+gymnasium.register("Mine-v0", "__main__:Mine")
+training = dict(total_steps=80, compile=False)
+print(slipring.launch(dict(env={env}, training=training))["mean_return"])
+""")
     result = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True)
-    assert result.returncode == 1 and 'if __name__ == "__main__"' in result.stderr
-    assert len(list(tmp_path.glob("runs/*"))) == 1
+    assert result.stdout == "7.0\n", result.stderr
