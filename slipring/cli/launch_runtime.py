@@ -1,6 +1,7 @@
 """`launch-runtime`: train from a config."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -55,6 +56,8 @@ def _run(arguments: argparse.Namespace) -> int:
             config = load_config(arguments.config, arguments.overrides)
             from slipring.runtime import describe, launch, plan
 
+            # Spares every later collection, and a quarter of a second at exit, torch's objects.
+            gc.freeze()
             if arguments.dry_run:
                 print(printable(describe.as_text(plan.make_plan(config))))
                 return 0

@@ -84,7 +84,7 @@ def _merge(tree: Any, overrides: Sequence[str]) -> dict[str, Any]:
     assert isinstance(defaults, Config)
     merged = OmegaConf.create(as_tree(defaults))
     for key, value in dotted_values(tree or {}).items():
-        OmegaConf.update(merged, key, value)
+        OmegaConf.update(merged, key, value, merge=False)
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals:

@@ -1,5 +1,6 @@
 """The learner as a run hosts it: compiled, restored, and saved now and then and at the end."""
 
+import contextlib
 import time
 import traceback
 from concurrent.futures import Future
@@ -43,10 +44,12 @@ class Trainer:
         self._plan, self._report = plan, report
         if plan.learner.device != "cpu":
             torch.cuda.set_device(plan.learner.device)
+        self._cleanup = contextlib.ExitStack()
         if plan.pin_rings:
             arena = torch.frombuffer(channels.arena.memory, dtype=torch.uint8)
             runtime = torch.cuda.cudart()
             torch.cuda.check_error(runtime.cudaHostRegister(arena.data_ptr(), len(arena), 0))
+            self._cleanup.callback(runtime.cudaHostUnregister, arena.data_ptr())
         self._learner = Learner(plan.learner, channels)
         self._saver = Saver(self._learner, plan.run_dir, plan.stored, channels.learner_bell.ring)
         self._saver.restore(self._warn)
@@ -115,3 +118,4 @@ class Trainer:
 
     def close(self) -> None:
         self._saver.close()
+        self._cleanup.close()
