@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from slipring.configs.document import parse_document, read_document
+from slipring.configs.document import MAX_DEPTH, parse_document, read_document
 from slipring.configs.errors import ConfigError
-from slipring.configs.schema import KEYS, Config, as_tree, build_config, dotted_values
+from slipring.configs.schema import KEYS, SECTIONS, Config, as_tree, build_config, dotted_values
 from slipring.configs.settings import SETTING_KEYS, check_setting
 
 Source = str | os.PathLike[str] | Config | Mapping[Any, Any]
@@ -82,19 +83,35 @@ def _merge(tree: Any, overrides: Sequence[str]) -> dict[str, Any]:
         raise ConfigError(None, "expected the sections env, algo and training")
     defaults = OmegaConf.to_object(OmegaConf.structured(Config))
     assert isinstance(defaults, Config)
-    merged = OmegaConf.create(as_tree(defaults))
-    for key, value in dotted_values(tree or {}).items():
-        OmegaConf.update(merged, key, value, merge=False)
-    for override in overrides:
-        key, equals, text = (part.strip() for part in override.partition("="))
-        if not equals:
-            raise ConfigError(key, "an override is written key=value")
-        section, _, name = key.partition(".")
-        if not key.startswith("env.kwargs."):
-            dotted_values({section: {name: None} if name else text})
-        OmegaConf.update(merged, key, parse_document(text, key), merge=key == "env.kwargs")
+    merged = OmegaConf.create({section: {} for section in SECTIONS})
+    for key, value in (dotted_values(as_tree(defaults)) | dotted_values(tree or {})).items():
+        OmegaConf.update(merged, key, _plain(value))
+    for key, value in map(_parse_override, overrides):
+        OmegaConf.update(merged, key, value, merge=key == "env.kwargs")
     if repr(OmegaConf.to_container(merged)).count("${") > MAX_INTERPOLATIONS:
         raise ConfigError(None, f"holds more than the limit of {MAX_INTERPOLATIONS} interpolations")
     resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
     assert isinstance(resolved, dict)
     return dotted_values(resolved)
+
+
+def _plain(value: Any) -> Any:
+    """Paths and numpy numbers, as scripts and sweeps give them, in the types that YAML has."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals or not re.fullmatch(rf"[\w-]+(\.[\w-]+){{0,{MAX_DEPTH - 1}}}", key):
+        raise ConfigError(key, f"an override is section.key=value, at most {MAX_DEPTH} levels deep")
+    section, _, name = key.partition(".")
+    if not key.startswith("env.kwargs."):
+        dotted_values({section: {name: None} if name else text})
+    # A path may hold `#` or `: `, or look like a number, so only quotes make it YAML.
+    if key == "training.run_dir" and text[:1] not in ("", "'", '"'):
+        return key, text
+    return key, parse_document(text, key)

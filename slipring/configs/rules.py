@@ -41,6 +41,10 @@ def _word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _is_null(value: Any) -> bool:
+    return value is None or _word(value) in ("null", "none")
+
+
 def count(least: int = 1, most: int = LARGEST_COUNT, *, allow_text: bool = True) -> Rule:
     highest = "2**53" if most == LARGEST_COUNT else f"{most:,}"
     expected = f"a whole number from {least} to {highest}"
@@ -126,14 +130,14 @@ def several(rule: Rule, most: int) -> Rule:
 
 
 def optional(rule: Rule) -> Rule:
-    return lambda key, value: None if value is None else rule(key, value)
+    return lambda key, value: None if _is_null(value) else rule(key, value)
 
 
 def auto_or(rule: Rule) -> Rule:
     """`auto`, which null also means, or a value that passes `rule`."""
 
     def check(key: str, value: Any) -> Any:
-        if value is None or _word(value) == "auto":
+        if _is_null(value) or _word(value) == "auto":
             return "auto"
         try:
             return rule(key, value)

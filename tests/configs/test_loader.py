@@ -2,6 +2,7 @@ import codecs
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
@@ -130,10 +131,35 @@ def test_overrides_apply_in_order_and_interpolations_follow_them(load):
     assert config.training.run_dir == "runs/lr=3"
 
 
-@pytest.mark.parametrize("override", ["algo.gama=1", "algo.gamma=2", "algo.gamma", "gamma=0.9"])
+@pytest.mark.parametrize(
+    "override",
+    [
+        "algo.gama=1",
+        "algo.gamma=2",
+        "algo.gamma",
+        "gamma=0.9",
+        "env.kwargs" + ".gamma" * 3000 + "=1",
+    ],
+    ids=lambda text: text[:20],
+)
 def test_a_bad_override_is_named_as_one(override):
     with pytest.raises(ConfigError, match=r"pendulum \(override\): .*gamma"):
         load_config("pendulum", [override])
+
+
+@pytest.mark.parametrize(
+    ("text", "path"),
+    [("runs/a #1", "runs/a #1"), ("007", "007"), ("'a'", "a"), ("None", None), ("null", None)],
+)
+def test_a_run_dir_on_the_command_line_is_taken_as_typed(text, path):
+    assert load_config("pendulum", [f"training.run_dir={text}"]).training.run_dir == path
+
+
+def test_paths_and_numpy_numbers_from_a_script_are_accepted(tmp_path):
+    algo = {"learning_rate": np.float64(0.5), "hidden_sizes": (np.int64(3), 4)}
+    config = load_config({"env": {"id": "a"}, "algo": algo, "training": {"run_dir": tmp_path}})
+    assert (config.algo.learning_rate, config.algo.hidden_sizes) == (0.5, (3, 4))
+    assert config.training.run_dir == str(tmp_path)
 
 
 def test_objects_load_like_files(load):
