@@ -20,7 +20,7 @@ from torch import Tensor
 # Updates its arguments in place.
 Function = Callable[..., tuple[()]]
 
-OPTIONS: dict[str, Any] = {
+_OPTIONS: dict[str, Any] = {
     # One graph gains nothing from a pool of compiler processes.
     "compile_threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",
@@ -42,8 +42,11 @@ def trace(function: Function, tensors: Sequence[Tensor]) -> torch.fx.GraphModule
 
 
 def build(function: Function, tensors: Sequence[Tensor], library: Path) -> None:
-    """Write `library`, for CPU tensors shaped and strided like `tensors`."""
-    order = (function, list(tensors), torch.get_num_threads(), OPTIONS, library)
+    """Write `library`, for CPU tensors shaped and strided like `tensors`.
+
+    It may run with the calling thread's thread count or a lower one.
+    """
+    order = (function, list(tensors), torch.get_num_threads(), library)
     result = subprocess.run(
         [sys.executable, "-m", __name__],
         input=pickle.dumps(order),
@@ -57,10 +60,13 @@ def build(function: Function, tensors: Sequence[Tensor], library: Path) -> None:
 def _main() -> None:
     from torch._inductor import aot_compile
 
-    function, tensors, threads, options, library = pickle.load(sys.stdin.buffer)
+    function, tensors, threads, library = pickle.load(sys.stdin.buffer)
     torch.set_num_threads(threads)
+    # Inductor writes the thread count into the code unless it equals this, and a learner may want
+    # fewer. Its `dynamic_threads` option would put a barrier around even the smallest loop.
+    os.cpu_count = lambda: threads
     library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    built = aot_compile(trace(function, tensors), tuple(tensors), options=options)
+    built = aot_compile(trace(function, tensors), tuple(tensors), options=_OPTIONS)
     # Whole or absent, also when two runs build it at once or the power fails.
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         with open(shutil.copy(str(built), folder), "rb") as copy:

@@ -13,7 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from slipring.ipc.linux import processor_identity
-from slipring.learner.builder import OPTIONS, Function, build, trace
+from slipring.learner import builder
+from slipring.learner.builder import Function, build, trace
 
 
 def cache_folder() -> Path:
@@ -40,7 +41,8 @@ def fingerprint(function: Function, tensors: Sequence[Tensor]) -> str:
     """
     with _Recorder(tensors) as recorder:
         function(*tensors)
-    machine = (torch.__version__, processor_identity(), torch.get_num_threads(), OPTIONS)
+    recipe = Path(builder.__file__).read_bytes()
+    machine = (torch.__version__, processor_identity(), torch.get_num_threads(), recipe)
     return hashlib.sha256(repr((machine, recorder.lines)).encode()).hexdigest()[:32]
 
 

@@ -17,6 +17,7 @@ from slipring.ipc.weight_board import WeightWriter
 from slipring.learner.pacing import Pacing
 from slipring.learner.progress import Progress
 from slipring.learner.replay import Replay
+from slipring.learner.threads import ThreadTuner
 from slipring.learner.updater import Updater
 
 
@@ -61,6 +62,7 @@ class Learner:
         self._board = WeightWriter(channels.weights)
         policy = plan.algorithm.policy_weights(self.updater.state)
         self._policy = [tensor.view(-1) for tensor in policy.values()]
+        self._tuner = ThreadTuner(torch.get_num_threads(), torch.set_num_threads)
         self._published = -1
         self._due = self._lag = 0
         self._round_open = True
@@ -96,10 +98,14 @@ class Learner:
 
     def _update(self) -> None:
         progress = self.progress
-        self._first = self._first or (time.monotonic(), progress.steps, progress.updates)
+        began, cpu_began = time.monotonic(), time.process_time()
+        self._first = self._first or (began, progress.steps, progress.updates)
         self.updater.update(self.replay)
         progress.updates += 1
         self._last = (time.monotonic(), progress.steps, progress.updates)
+        # The thread count can change how a product rounds, so a reproducible run keeps its own.
+        if not self._plan.lockstep:
+            self._tuner.observe(self._last[0] - began, time.process_time() - cpu_began)
 
     def _ingest(self, in_order: bool) -> tuple[bool, bool]:
         """Whether anything arrived, and whether a round may begin."""
@@ -170,6 +176,7 @@ class Learner:
             "progress": vars(progress).copy(),
             "losses": losses,
             "policy_lag": lag,
+            "threads": self._tuner.threads,
             "replay_rows": len(self.replay),
             "span": {"seconds": seconds, "steps": steps, "updates": updates},
         }

@@ -47,6 +47,22 @@ def test_the_compiled_update_matches_the_eager_one(run_dir, precision, tolerance
     assert not torch.equal(compiled.state["actor.0.weight"], start["actor.0.weight"])
 
 
+def test_a_library_built_for_several_threads_is_right_with_one(run_dir):
+    keys, before = {"hidden_sizes": [256, 256]}, torch.get_num_threads()
+    (eager, schema), (compiled, _) = (make_updater(run_dir, **keys) for _ in range(2))
+    replay = random_replay(schema)
+    try:
+        torch.set_num_threads(3)
+        compiled.compile()
+        for threads in (3, 1):
+            torch.set_num_threads(threads)
+            eager.update(replay)
+            compiled.update(replay)
+            assert compiled.read_metrics() == pytest.approx(eager.read_metrics(), rel=1e-3)
+    finally:
+        torch.set_num_threads(before)
+
+
 def test_the_update_reads_no_value_and_makes_no_tensor_on_another_device(run_dir):
     """Meta tensors have no values, and refuse to mix with CPU tensors of any size."""
     updater, _ = make_updater(run_dir, precision="bf16")
