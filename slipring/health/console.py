@@ -20,13 +20,13 @@ def progress_line(metrics: Mapping[str, Any], total_steps: int, state: str) -> s
     mean = metrics["mean_return"]
     parts = [
         f"{metrics['wall_seconds']:.0f} s",
-        f"{metrics['env_steps'] - metrics['rows_lost']:,}/{total_steps:,} steps",
+        f"{metrics['env_steps'] - metrics['rows_lost']:,}/{total_steps:,}",
         f"return {'-' if mean is None else format(mean, ',.1f')}",
         f"{metrics['steps_per_second']:,.0f} steps/s",
         f"{metrics['updates_per_second']:,.0f} updates/s",
         state,
     ]
-    return " | ".join(parts)
+    return "  ".join(parts)
 
 
 class Console:

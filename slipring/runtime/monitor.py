@@ -98,7 +98,7 @@ class Monitor:
     def tick(self) -> None:
         if time.monotonic() - self._mark[0] >= INTERVAL_S:
             line, state = self._publish(), self.workers["learner"].state
-            note = f"limited by the {line['bottleneck']}" if state == "running" else state
+            note = f"{line['bottleneck']}-bound" if state == "running" else state
             self._console.progress(progress_line(line, self._total_steps, note))
 
     def _totals(self) -> dict[str, Any]:
