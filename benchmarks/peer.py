@@ -39,7 +39,7 @@ def main():
         seed=training["seed"],
         device="cpu",
     )
-    marks = []
+    marks, curve = [], []
 
     def last_returns():
         return [episode["r"] for episode in list(model.ep_info_buffer)[-10:]]
@@ -48,6 +48,9 @@ def main():
         # Counted from the end of the first updates, which leaves the peer's compiling out.
         if not marks and model._n_updates:
             marks.append((time.monotonic(), model.num_timesteps, model._n_updates))
+        if model.num_timesteps >= (len(curve) + 1) * training["total_steps"] / 200:
+            returns = last_returns()
+            curve.append((model.num_timesteps, statistics.fmean(returns) if returns else None))
         if training["stop_at_return"] is None or len(returns := last_returns()) < 10:
             return True
         return statistics.fmean(returns) <= training["stop_at_return"]
@@ -61,6 +64,7 @@ def main():
         "steps_per_second": (model.num_timesteps - steps) / seconds,
         "updates_per_second": (model._n_updates - updates) / seconds,
         "mean_return": statistics.fmean(returns) if returns else None,
+        "curve": curve,
     }
     out.write_text(json.dumps(summary))
 

@@ -1,6 +1,11 @@
 """A run's parts, built in this process for tests that drive them by hand."""
 
+import dataclasses
+
+import torch
+
 from slipring.configs.loader import load_config
+from slipring.learner.updater import Updater
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.plan import make_plan
 from tests.runs import config
@@ -26,6 +31,25 @@ class Parts:
 
     def trainer(self):
         return self.jobs.learner().build(self._report)
+
+
+def random_rows(schema, count=64):
+    """Values from 0 to 3 in every field; for a discrete action, 0 or 1."""
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.zeros(count, schema.nbytes, dtype=torch.uint8)
+    for name, part in schema.unpack(rows, list).items():
+        for view in part if isinstance(part, list) else [part]:
+            values = torch.rand(view.shape, generator=generator) * 3
+            binary = view.dtype == torch.bool or (name.endswith("action") and schema.layout.offers)
+            view.copy_(values > 2 if binary else values)
+    return rows
+
+
+def filled_updater(run_dir, *task, guarded=False, **keys):
+    plan = Parts(run_dir, *task, **keys).jobs.trainer_plan().updater
+    updater = Updater(dataclasses.replace(plan, guarded=guarded))
+    updater.add(random_rows(plan.schema))
+    return updater
 
 
 def exhaust(*workers):

@@ -21,11 +21,12 @@ def config(run_dir, factory="counting:Counting", kwargs=None, **keys):
         "training": {"run_dir": str(run_dir), "total_steps": 200, "compile": False},
     }
     tree["algo"] |= {"hidden_sizes": [8], "replay_capacity": 100_000}
-    tree["training"] |= {"device": "cpu", "num_collectors": 1}
+    tree["training"] |= {"device": "cpu", "num_collectors": 1, "tensorboard": False}
     if factory.startswith(("counting:", "tasks:Faulty")):
         tree["algo"]["actor_obs_groups"] = ["x"]
     for name, value in keys.items():
-        tree["algo" if f"algo.{name}" in KEYS else "training"][name] = value
+        section = next(key for key in KEYS if key.endswith(f".{name}") and key[:4] != "env.")
+        tree.setdefault(section.partition(".")[0], {})[name] = value
     return tree
 
 

@@ -20,7 +20,14 @@ SPACES = {
     "far": spaces.Box(999, 1001, (3,), np.float32),
     "unbounded": spaces.Box(-np.inf, np.inf, (2,), np.float32),
     "discrete": spaces.Discrete(3),
+    "buttons": spaces.MultiBinary(3),
     "text": spaces.Text(5),
+    "everything": spaces.Dict(
+        camera=spaces.Box(0, 255, (9, 12, 3), np.uint8),
+        dials=spaces.MultiDiscrete([2, 3], start=[5, -1]),
+        pair=spaces.Tuple([spaces.Discrete(4, start=1), spaces.Box(-1, 1, (2,), np.float32)]),
+        switches=spaces.MultiBinary(2),
+    ),
     "mixed": spaces.Dict(
         pixels=spaces.Box(0, 255, (5, 3), np.uint8),
         robot=spaces.Dict(
@@ -49,7 +56,7 @@ class Echo(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action), action
         self.steps += 1
-        reward = float(action.mean()) if self.constant is None else self.constant
+        reward = float(np.mean(action)) if self.constant is None else self.constant
         return self._observe(), reward, False, self.steps == self.limit, {}
 
 
@@ -69,6 +76,50 @@ class Ramp(gymnasium.Env):
     def step(self, action):
         self.count += 1
         return self._observe(), 0.0, False, False, {}
+
+
+class Shop(gymnasium.Env):
+    """Each step offers up to four goods, and pays the worth of the one that is taken.
+
+    The observation is the step and a die, which the offer follows from. Actions start at 10.
+    """
+
+    observation_space = spaces.Box(0, 9, (2,), np.float32)
+    action_space = spaces.Discrete(4, start=10)
+
+    def __init__(self, features=True):
+        self.features = features
+
+    @staticmethod
+    def offer(die):
+        goods = (np.arange(4) + int(die)) % 4
+        return (goods <= die // 2).astype(np.int8), np.float32([goods / 4, goods % 2]).T
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.length = 0, self.np_random.integers(1, 6)
+        return self._observe()
+
+    def _observe(self):
+        die = self.np_random.integers(8)
+        self.mask, self.goods = self.offer(die)
+        info = {"action_mask": self.mask, "cost": die / 8, "log": {"die": die, "note": "text"}}
+        return np.float32([self.steps, die]), info | {
+            "action_features": self.goods
+        } if self.features else info
+
+    def step(self, action):
+        assert self.action_space.contains(action) and self.mask[action - 10], "a masked action"
+        reward, self.steps = float(self.goods[action - 10, 0]), self.steps + 1
+        observation, info = self._observe()
+        over = self.steps == self.length
+        return observation, reward, over and self.length % 2 == 0, over, info
+
+
+def shops(num_envs, mode):
+    return gymnasium.vector.SyncVectorEnv(
+        [Shop] * num_envs, autoreset_mode=gymnasium.vector.AutoresetMode[mode]
+    )
 
 
 class Faulty(Counting):
@@ -115,9 +166,9 @@ class Faulty(Counting):
 
                 IngressWriter._advance = _die
             case "die in mid-save":
-                from slipring.runtime import saver
+                from slipring.runtime import checkpoints
 
-                saver._sync = lambda *paths: paths[-1].name == "draft" and _die()
+                checkpoints.sync = lambda *paths: paths[-1].name == "draft" and _die()
         return observation, reward, *rest
 
 

@@ -1,25 +1,26 @@
 """Gradient descent with Adam, as pure functions of named tensors."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from slipring.configs import AlgoConfig
+from slipring.policies.averaging import average
 from slipring.policies.networks import Tensors
 
-BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 # Far too small to move a weight. Without it the moments of dead units decay into denormal numbers,
 # which slow an update by a sixth; flushing those is a per-thread mode that a caller may not have.
 FLOOR = 1e-25
 
 
-@dataclass(frozen=True)
 class Adam:
-    """Trains the tensors of a state whose names start with `prefix`."""
+    """Trains the tensors of a state whose names start with `prefix`, at its `learning_rate`."""
 
-    prefix: str
+    def __init__(self, prefix: str, config: AlgoConfig, *, decay: bool = True) -> None:
+        self._prefix, self._betas = prefix, config.adam_betas
+        self._decay = config.weight_decay if decay else 0.0
 
     def initial(self, state: Mapping[str, Tensor]) -> Tensors:
         moments = {
@@ -30,28 +31,41 @@ class Adam:
         return moments | self._clock(torch.tensor(1))
 
     def descend(
-        self, loss: Callable[[Tensors], tuple[Tensor, Tensor]], state: Tensors, rate: Tensor
-    ) -> tuple[Tensors, Tensor, Tensor]:
-        """One step on `loss`, which maps a state to a scalar and one by-product.
+        self, loss: Callable[[Tensors], tuple[Tensor, Tensors]], state: Tensors
+    ) -> tuple[Tensors, Tensor, Tensors]:
+        """One step on `loss`, which maps a state to a scalar and named by-products.
 
-        Returns the tensors that change, the loss and the by-product.
+        Returns the tensors that change, the loss and the by-products. Among several learners, one
+        collective averages the gradients, the loss and the by-products that are scalars.
         """
         weights = {name: w.detach().requires_grad_() for name, w in self._own(state).items()}
         with torch.enable_grad():
-            value, product = loss(state | weights)
-            gradients = torch.autograd.grad(value, list(weights.values()))
-        rate = rate * state[f"adam.gain.{self.prefix}"]
-        epsilon = state[f"adam.epsilon.{self.prefix}"]
-        changed = self._clock(state[f"adam.step.{self.prefix}"] + 1)
-        for name, gradient in zip(weights, gradients, strict=True):
-            m = BETAS[0] * state[f"adam.m.{name}"] + (1 - BETAS[0]) * gradient + FLOOR
-            v = BETAS[1] * state[f"adam.v.{name}"] + (1 - BETAS[1]) * gradient.square() + FLOOR
+            value, products = loss(state | weights)
+            gradients = torch.autograd.grad(value, [*weights.values()], materialize_grads=True)
+        products = {name: product.detach() for name, product in products.items()}
+        scalars = [name for name, product in products.items() if product.ndim == 0]
+        *means, value = average([*gradients, *(products[name] for name in scalars), value.detach()])
+        products |= zip(scalars, means[len(weights) :], strict=True)
+        return self.step(dict(zip(weights, means, strict=False)), state), value, products
+
+    def step(self, gradients: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> Tensors:
+        """The tensors that change for these gradients, which all learners must agree on."""
+        first, second = self._betas
+        rate = state["learning_rate"] * state[f"adam.gain.{self._prefix}"]
+        epsilon = state[f"adam.epsilon.{self._prefix}"]
+        changed = self._clock(state[f"adam.step.{self._prefix}"] + 1)
+        for name, gradient in gradients.items():
+            m = first * state[f"adam.m.{name}"] + (1 - first) * gradient + FLOOR
+            v = second * state[f"adam.v.{name}"] + (1 - second) * gradient.square() + FLOOR
             changed[f"adam.m.{name}"], changed[f"adam.v.{name}"] = m, v
-            changed[name] = state[name] - rate * m / (v.sqrt() + epsilon)
-        return changed, value.detach(), product.detach()
+            weight = state[name]
+            if self._decay:
+                weight = weight * (1 - state["learning_rate"] * self._decay)
+            changed[name] = weight - rate * m / (v.sqrt() + epsilon)
+        return changed
 
     def _own(self, state: Mapping[str, Tensor]) -> Tensors:
-        return {k: v for k, v in state.items() if f"{k}.".startswith(f"{self.prefix}.")}
+        return {k: v for k, v in state.items() if f"{k}.".startswith(f"{self._prefix}.")}
 
     def _clock(self, step: Tensor) -> Tensors:
         """The bias corrections of the coming step, folded into two scalars.
@@ -59,9 +73,9 @@ class Adam:
         They are worked out one step early and kept in the state. Otherwise the compiler moves
         the powers into the loop over the weights, which triples its time.
         """
-        root = (1 - BETAS[1] ** step.double()).sqrt()
+        root = (1 - self._betas[1] ** step.double()).sqrt()
         return {
-            f"adam.step.{self.prefix}": step,
-            f"adam.gain.{self.prefix}": (root / (1 - BETAS[0] ** step.double())).float(),
-            f"adam.epsilon.{self.prefix}": (EPSILON * root).float(),
+            f"adam.step.{self._prefix}": step,
+            f"adam.gain.{self._prefix}": (root / (1 - self._betas[0] ** step.double())).float(),
+            f"adam.epsilon.{self._prefix}": (EPSILON * root).float(),
         }

@@ -1,86 +1,51 @@
 """A collector: ask for actions, step environments, push rows."""
 
 from collections import deque
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from slipring.collectors.episodes import Episodes
-from slipring.collectors.guard import Guard
-from slipring.collectors.seeds import Seeds
-from slipring.collectors.windows import Windows
-from slipring.data.schema import RowSchema
-from slipring.envs.source import EnvSource
-from slipring.inference.client import InferenceClient
+from slipring.collectors.group import CollectorPlan, Group
+from slipring.data.arrays import Array, arrays_on
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.control import Report
-from slipring.ipc.inference_ring import Asker
 from slipring.ipc.ingress import IngressWriter
-
-
-@dataclass(frozen=True, kw_only=True)
-class CollectorPlan:
-    index: int
-    name: str
-    source: EnvSource
-    schema: RowSchema
-    n_step: int
-    gamma: float
-    metrics_interval: int
-    seeds: Seeds
-    # Where a step with a non-finite value is saved.
-    evidence: Path
-
-
-class _Group:
-    """The environments that share an inference slot, and so step together."""
-
-    def __init__(self, plan: CollectorPlan, channels: Channels, slot: int) -> None:
-        rows, layout = channels.inference.rows[slot], plan.schema.layout
-        self.first_env, self.size = rows.start, rows.stop - rows.start
-        self.env = plan.source.build(self.size)
-        self.observations = np.zeros((self.size, layout.nbytes), np.uint8)
-        self.client = InferenceClient(
-            Asker(channels.inference, slot, channels.server_bell),
-            layout,
-            self.observations,
-            plan.seeds.for_actions(rows.start),
-        )
-        self.windows = Windows(plan.schema, self.size, plan.n_step, plan.gamma)
-        self.episodes = Episodes(self.size)
-        self.guard = Guard(layout, plan.name, rows.start, plan.evidence)
+from slipring.ipc.pending import Pending
 
 
 class Collector:
     """Steps its groups in turn: while one steps, the others' requests are being served.
 
-    `step` never blocks. It returns False when it can do nothing, and `waiting_on` says why.
+    `step` waits for no peer. It returns False when it can do nothing, and `waiting_on` says why.
     """
+
+    doing = "step"
 
     def __init__(self, plan: CollectorPlan, channels: Channels, report: Report) -> None:
         self._plan, self._report, self._fence = plan, report, Fence()
         self._credit, self._use_policy = channels.credit.array(), channels.use_policy.array()
         self._phase = channels.phase.array()
-        self._ingress = IngressWriter(channels.ingress[plan.index], channels.learner_bell)
-        plan.seeds.seed_globals(plan.index)
+        pending = Pending(channels.memory.arrays.marker())
+        self._ingress = IngressWriter(channels.ingress[plan.index], channels.learner_bell, pending)
+        plan.seeds.seed_globals(plan.first_env + sum(channels.envs[: plan.index]))
+        self._arrays = arrays_on(plan.device)
         slots = channels.inference.slots_of(plan.index)
-        self._groups = [_Group(plan, channels, slot) for slot in slots]
+        self._groups = [Group(plan, channels, slot, self._arrays, pending) for slot in slots]
         self._unstarted = deque(self._groups)
-        self._idle: deque[_Group] = deque()
-        self._asking: deque[_Group] = deque()
+        self._idle: deque[Group] = deque()
+        self._asking: deque[Group] = deque()
         # Steps taken or asked for, which is what credit limits.
         self._committed = self._ingress.steps
         self._group_steps = self._steps = 0
+        # Ended episodes: the returns that the next rows carry, and totals for the next report.
+        self._returns: list[float] = []
         self._episodes = {"episodes": 0, "return_sum": 0.0, "length_sum": 0}
         self._drained = self.finished = False
         self.state, self.waiting_on = "first step", "learner"
 
     def step(self) -> bool:
         if self._unstarted:
-            self._start(self._unstarted.popleft())
+            self._unstarted[0].start()
+            self._idle.append(self._unstarted.popleft())
             return True
         if not self._ingress.push():
             return self._wait("ingress")
@@ -99,12 +64,6 @@ class Collector:
         self.waiting_on = reason
         return False
 
-    def _start(self, group: _Group) -> None:
-        observations = group.env.reset(self._plan.seeds.for_env(group.first_env))
-        group.guard.check_step({"reset": observations})
-        group.observations[:] = observations
-        self._idle.append(group)
-
     def _ask(self) -> None:
         while self._idle and self._committed < self._credit[self._plan.index]:
             self._fence()
@@ -113,50 +72,51 @@ class Collector:
             self._committed += group.size
             self._asking.append(group)
 
-    def _advance(self, group: _Group, action: np.ndarray, version: int) -> None:
-        state = group.observations.copy()
-        group.guard.check_action(state, action)
-        step = group.env.step(self._plan.source.bounds.scale(action))
-        resets = 0 if step.resetting is None else int(step.resetting.sum())
-        skipped = 0 if step.blind is None else int(step.blind.sum())
-        self._ingress.count(group.size - resets, skipped)
-        seen = {"state": state, "next_state": step.outcome}
-        if step.observation is not step.outcome:
-            seen["reset"] = step.observation
-        group.guard.check_step(seen, action=action, reward=step.reward)
+    def _advance(self, group: Group, action: Array, version: int) -> None:
+        state, step = group.act(action)
+        steps = group.size - (0 if step.resetting is None else int(step.resetting.sum()))
+        self._ingress.count(steps, 0 if step.blind is None else int(step.blind.sum()))
+        group.accept(state, action, step)
 
         # The next request goes out first, so that it is served during the bookkeeping.
-        group.observations[:] = step.observation
-        self._committed -= resets
+        self._committed -= group.size - steps
         self._idle.append(group)
         self._ask()
 
-        returns, lengths = group.episodes.add(step)
-        rows = group.windows.push(state, action, step)
-        self._ingress.offer(rows, group.size - resets, version, returns)
-        self._account(group.size - resets, returns, lengths)
-
-    def _account(self, steps: int, returns: list[float], lengths: list[int]) -> None:
+        rows = group.record(state, action, step)
         self._steps += steps
         self._group_steps += 1
+        if self._group_steps == len(self._groups):
+            self.state = "running"
+        self._count_episodes(group, wait=False)
+        if self._group_steps % (self._plan.metrics_interval * len(self._groups)) == 0:
+            self._report_episodes()
+        self._ingress.offer(rows, steps, version, self._returns)
+        self._returns.clear()
+
+    def _count_episodes(self, group: Group, *, wait: bool) -> None:
+        returns, lengths = group.episodes.take(wait=wait)
         if returns:
+            self._returns += returns
             self._episodes["episodes"] += len(returns)
             self._episodes["return_sum"] += sum(returns)
             self._episodes["length_sum"] += sum(lengths)
-        if self._group_steps == len(self._groups):
-            self.state = "running"
-        if self._group_steps % (self._plan.metrics_interval * len(self._groups)) == 0:
-            self._report_episodes()
 
     def _report_episodes(self) -> None:
+        for group in self._groups:
+            self._count_episodes(group, wait=True)
+            if scalars := group.env.scalars.take():
+                self._report("scalars", sums=scalars)
         if self._episodes["episodes"]:
             self._report("episodes", **self._episodes)
             self._episodes = dict.fromkeys(self._episodes, 0)
 
     def _drain(self) -> bool:
         if not self._drained:
-            held = [group.windows.drain(group.observations) for group in self._groups]
-            self._ingress.offer(np.concatenate(held))
+            self._report_episodes()
+            held = [rows for group in self._groups for rows in group.drain()]
+            self._ingress.count(0, sum(g.returns.held for g in self._groups if g.returns))
+            self._ingress.offer(self._arrays.xp.concatenate(held), returns=self._returns)
             self._drained = True
         self.finished = self._ingress.flush()
         return self.finished or self._wait("ingress")

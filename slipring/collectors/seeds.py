@@ -10,6 +10,11 @@ import numpy as np
 _SEED_RANGE = 2**31 - 2**20
 
 
+def pair(first: int, second: int) -> int:
+    """A number that no other two counts give, and that is small when they are."""
+    return (first + second) * (first + second + 1) // 2 + second
+
+
 @dataclass(frozen=True, kw_only=True)
 class Seeds:
     """The streams of one life of one collector."""
@@ -20,6 +25,11 @@ class Seeds:
     epoch: int
     num_envs: int
 
+    @classmethod
+    def for_evaluation(cls, seed: int) -> "Seeds":
+        """Those of a launch that no run reaches."""
+        return cls(seed=seed, launch=2**31, epoch=0, num_envs=0)
+
     def for_env(self, index: int) -> int:
         """Consecutive within a launch, so all differ; launches start far apart, at a hash."""
         base = int(np.random.SeedSequence(self.seed, spawn_key=(self.launch,)).generate_state(1)[0])
@@ -28,9 +38,12 @@ class Seeds:
     def for_actions(self, index: int) -> np.random.Generator:
         return np.random.default_rng(self._sequence(0, index))
 
-    def seed_globals(self, collector: int) -> None:
+    def for_masks(self, index: int) -> np.random.Generator:
+        return np.random.default_rng(self._sequence(2, index))
+
+    def seed_globals(self, index: int) -> None:
         """For environments that draw from a library's global generator."""
-        python, numpy, tensors = self._sequence(1, collector).generate_state(3).tolist()
+        python, numpy, tensors = self._sequence(1, index).generate_state(3).tolist()
         random.seed(python)
         np.random.seed(numpy)  # noqa: NPY002
         if torch := sys.modules.get("torch"):

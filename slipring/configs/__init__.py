@@ -2,11 +2,12 @@
 
 from slipring.configs.errors import ConfigError
 from slipring.configs.placement import InferencePlacement, resolve_inference_placement
-from slipring.configs.schema import AlgoConfig, Config, EnvConfig, TrainingConfig
+from slipring.configs.schema import AlgoConfig, ClusterConfig, Config, EnvConfig, TrainingConfig
 from slipring.configs.settings import RuntimeSettings, resolve_runtime_settings
 
 __all__ = [
     "AlgoConfig",
+    "ClusterConfig",
     "Config",
     "ConfigError",
     "EnvConfig",

@@ -80,14 +80,14 @@ def _read(source: Source) -> Any:
 def _merge(tree: Any, overrides: Sequence[str]) -> dict[str, Any]:
     """Dotted values: the schema's defaults, then `tree`, then the overrides, interpolated."""
     if tree is not None and not isinstance(tree, Mapping):
-        raise ConfigError(None, "expected the sections env, algo and training")
+        raise ConfigError(None, "expected the sections env, algo, training and cluster")
     defaults = OmegaConf.to_object(OmegaConf.structured(Config))
     assert isinstance(defaults, Config)
     merged = OmegaConf.create({section: {} for section in SECTIONS})
     for key, value in (dotted_values(as_tree(defaults)) | dotted_values(tree or {})).items():
         OmegaConf.update(merged, key, _plain(value))
     for key, value in map(_parse_override, overrides):
-        OmegaConf.update(merged, key, value, merge=key == "env.kwargs")
+        OmegaConf.update(merged, key, value, merge=_is(key, "open"))
     if repr(OmegaConf.to_container(merged)).count("${") > MAX_INTERPOLATIONS:
         raise ConfigError(None, f"holds more than the limit of {MAX_INTERPOLATIONS} interpolations")
     resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
@@ -104,14 +104,18 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def _is(key: str, trait: str) -> bool:
+    return key in KEYS and trait in KEYS[key].metadata
+
+
 def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not re.fullmatch(rf"[\w-]+(\.[\w-]+){{0,{MAX_DEPTH - 1}}}", key):
         raise ConfigError(key, f"an override is section.key=value, at most {MAX_DEPTH} levels deep")
     section, _, name = key.partition(".")
-    if not key.startswith("env.kwargs."):
+    if not _is(".".join(key.split(".")[:2]), "open"):
         dotted_values({section: {name: None} if name else text})
     # A path may hold `#` or `: `, or look like a number, so only quotes make it YAML.
-    if key == "training.run_dir" and text[:1] not in ("", "'", '"'):
+    if _is(key, "path") and text[:1] not in ("", "'", '"'):
         return key, text
     return key, parse_document(text, key)

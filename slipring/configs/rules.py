@@ -93,10 +93,14 @@ def text(key: str, value: Any) -> str:
     return value.strip()
 
 
-def choice(*words: str) -> Rule:
+def choice(*words: str, or_import: bool = False) -> Rule:
+    """One of `words`, or with `or_import` a "module:Class"."""
+
     def check(key: str, value: Any) -> str:
+        if or_import and isinstance(value, str) and re.fullmatch(r"[\w.]+:[\w.]+", value.strip()):
+            return value.strip()
         if _word(value) not in words:
-            expected = f"one of {', '.join(words)}"
+            expected = f"one of {', '.join(words)}{', module:Class' * or_import}"
             raise _refuse(key, value, expected, right_type=isinstance(value, str))
         return str(_word(value))
 
@@ -106,6 +110,13 @@ def choice(*words: str) -> Rule:
 def device(key: str, value: Any) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", _word(value)):
         raise _refuse(key, value, "cpu, cuda or cuda:N", right_type=isinstance(value, str))
+    return str(_word(value))
+
+
+def cluster_address(key: str, value: Any) -> str:
+    """Other forms that Ray takes would start a cluster, or go through a proxy."""
+    if not isinstance(value, str) or not re.fullmatch(r"auto|[\w.-]+:[0-9]{1,5}", _word(value)):
+        raise _refuse(key, value, "host:port or auto", right_type=isinstance(value, str))
     return str(_word(value))
 
 
@@ -125,6 +136,27 @@ def several(rule: Rule, most: int) -> Rule:
         if not 1 <= len(values) <= most:
             raise _refuse(key, value, f"a list of 1 to {most} values", right_type=True)
         return tuple(rule(key, item) for item in values)
+
+    return check
+
+
+def pair(rule: Rule) -> Rule:
+    def check(key: str, value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple) or len(value) != 2:
+            raise _refuse(key, value, "a list of two values", right_type=True)
+        return tuple(rule(key, item) for item in value)
+
+    return check
+
+
+def span(rule: Rule) -> Rule:
+    """`[low, high]`. A lone value is both."""
+
+    def check(key: str, value: Any) -> tuple[Any, ...]:
+        low, high = pair(rule)(key, value if isinstance(value, list | tuple) else [value] * 2)
+        if low > high:
+            raise _refuse(key, value, "[low, high]", right_type=True)
+        return low, high
 
     return check
 

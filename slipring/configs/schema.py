@@ -10,9 +10,23 @@ from slipring.configs import rules
 from slipring.configs.errors import ConfigError
 from slipring.configs.rules import auto_or, choice, count, number, optional, several
 
+ALGORITHMS = ("sac", "td3", "dqn")
+_ACTOR_CRITIC = ("sac", "td3")
+_LAYERS = several(count(1, 2**16), most=32)
 
-def _key(default: Any, rule: rules.Rule) -> Any:
-    return dataclasses.field(default=default, metadata={"rule": rule})
+
+def _key(default: Any, rule: rules.Rule, only: tuple[str, ...] = ALGORITHMS) -> Any:
+    """`only` lists the built-in algorithms that read the key."""
+    return dataclasses.field(default=default, metadata={"rule": rule, "only": only})
+
+
+def _path() -> Any:
+    return dataclasses.field(default=None, metadata={"rule": optional(rules.text), "path": True})
+
+
+def _mapping(only: tuple[str, ...] = ALGORITHMS) -> Any:
+    metadata = {"rule": rules.mapping, "only": only, "open": True}
+    return dataclasses.field(default_factory=dict, metadata=metadata)
 
 
 def _setting(default: int | None, maximum: int | None = None) -> Any:
@@ -34,15 +48,19 @@ class EnvConfig:
     # Where a tensor task runs. Passed to a factory that takes `device`.
     device: str = _key("cpu", rules.device)
     # Keyword arguments for `gymnasium.make` or the factory.
-    kwargs: dict[str, Any] = dataclasses.field(
-        default_factory=dict, metadata={"rule": rules.mapping}
-    )
+    kwargs: dict[str, Any] = _mapping()
+    # New weights and constants for a component task, by component.
+    components: dict[str, Any] = _mapping()
+    # Keys of `info` whose means go to the metrics, beside all that is in `info["log"]`.
+    log_info: tuple[str, ...] | None = _key(None, optional(several(rules.text, most=256)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlgoConfig:
     # Auto takes the algorithm that suits the action space.
-    name: str = _key("auto", auto_or(choice("sac")))
+    name: str = _key("auto", auto_or(choice(*ALGORITHMS, or_import=True)))
+    # Whatever an algorithm of your own wants to read.
+    kwargs: dict[str, Any] = _mapping(only=())
     # Environments over all collectors.
     num_envs: int = _key(8, count(1, 2**20))
     batch_size: int | None = _setting(256)
@@ -53,28 +71,81 @@ class AlgoConfig:
     # Transitions kept; the oldest are overwritten.
     replay_capacity: int = _key(1_000_000, count())
     learning_rate: float = _key(1e-3, number(0, above=True))
+    adam_betas: tuple[float, ...] = _key((0.9, 0.999), rules.pair(number(0, 0.999999)))
+    # Decoupled, as in AdamW.
+    weight_decay: float = _key(0.0, number(0))
     gamma: float = _key(0.99, number(0, 1))
     # How far the target critics move towards the critics in each update.
     tau: float = _key(0.005, number(0, 1, above=True))
     # The most steps that one row spans.
     n_step: int = _key(1, count(1, 1000))
-    hidden_sizes: tuple[int, ...] = _key((256, 256), several(count(1, 2**16), most=32))
+    # Draw rows in proportion to their last error, to the power `priority_exponent`.
+    prioritized: bool = _key(False, rules.flag)
+    priority_exponent: float = _key(0.6, number(0, 1))
+    # How fully importance weights undo that bias.
+    importance_exponent: float = _key(0.4, number(0, 1))
+
+    hidden_sizes: tuple[int, ...] = _key((256, 256), _LAYERS)
+    # Null means `hidden_sizes`.
+    critic_hidden_sizes: tuple[int, ...] | None = _key(None, optional(_LAYERS), _ACTOR_CRITIC)
+    activation: str = _key("relu", choice("relu", "silu", "elu"))
+    layer_norm: bool = _key(False, rules.flag)
+    # Or "module:Class", a torch module to use in place of each MLP.
+    network: str = _key("mlp", choice("mlp", or_import=True))
+    # What comes before it. Auto is conv when a network sees an image.
+    encoder: str = _key("auto", auto_or(choice("flat", "conv", or_import=True)))
     # Observation groups that the actor sees; null selects everything.
     actor_obs_groups: tuple[str, ...] | None = _key(None, optional(several(rules.text, most=256)))
     # Those that the critic sees; null means the actor's.
-    critic_obs_groups: tuple[str, ...] | None = _key(None, optional(several(rules.text, most=256)))
+    critic_obs_groups: tuple[str, ...] | None = _key(
+        None, optional(several(rules.text, most=256)), _ACTOR_CRITIC
+    )
     # Scale network inputs by their running mean and variance.
     normalize_observations: bool = _key(False, rules.flag)
+
+    # Critic updates for each of the actor's; auto is 1 for SAC and 2 for TD3.
+    actor_interval: int | str = _key("auto", auto_or(count(1, 16)), _ACTOR_CRITIC)
+    # What critics multiply rewards by.
+    reward_scale: float = _key(1.0, number(0, above=True), _ACTOR_CRITIC)
+    # Makes each critic a distribution over this many values, spread over `value_range`.
+    atoms: int | None = _key(None, optional(count(2, 1024)), _ACTOR_CRITIC)
+    value_range: tuple[float, ...] = _key((-20.0, 20.0), rules.span(number()), _ACTOR_CRITIC)
+
     # Where the entropy temperature starts.
-    initial_temperature: float = _key(1.0, number(0, above=True))
+    initial_temperature: float = _key(1.0, number(0, above=True), ("sac",))
     # The entropy that the temperature steers to; auto is minus the action size.
-    target_entropy: float | str = _key("auto", auto_or(number()))
+    target_entropy: float | str = _key("auto", auto_or(number()), ("sac",))
+    # The most that `info["cost"]` may average in a step; null ignores costs.
+    cost_budget: float | None = _key(None, optional(number(0)), ("sac",))
+    # How fast the price of cost moves, and how high it may go.
+    multiplier_rate: float = _key(0.002, number(0, above=True), ("sac",))
+    max_multiplier: float = _key(20.0, number(0, above=True), ("sac",))
+
+    # Each episode of each environment draws its noise scale from this range.
+    exploration_noise: tuple[float, ...] = _key((0.05, 0.4), rules.span(number(0)), ("td3",))
+    # The noise on a target's action, and where it is clipped.
+    target_noise: float = _key(0.2, number(0), ("td3",))
+    target_noise_clip: float = _key(0.5, number(0), ("td3",))
+
+    # The chance of a random action falls from 1 to `epsilon` over `epsilon_steps` transitions.
+    epsilon: float = _key(0.05, number(0, 1), ("dqn",))
+    epsilon_steps: int = _key(10_000, count(0), ("dqn",))
+    double: bool = _key(True, rules.flag, ("dqn",))
+    dueling: bool = _key(True, rules.flag, ("dqn",))
+    # What Q moves towards: the best next action's value, the next action's, or the return.
+    target: str = _key("max", choice("max", "sarsa", "monte_carlo"), ("dqn",))
+    # An ensemble's size, each row's chance to train each head, and the heads' fixed random offset.
+    heads: int = _key(1, count(1, 256), ("dqn",))
+    head_probability: float = _key(0.5, number(0, 1, above=True), ("dqn",))
+    prior_scale: float = _key(0.0, number(0), ("dqn",))
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig:
     # Null makes a new folder under runs/.
-    run_dir: str | None = _key(None, optional(rules.text))
+    run_dir: str | None = _path()
+    # A run directory or a saved `TransitionBatch`, whose rows a new run's replay starts with.
+    initial_replay: str | None = _path()
     seed: int = _key(0, count(0))
     # Transitions to collect.
     total_steps: int = _key(100_000, count())
@@ -88,6 +159,8 @@ class TrainingConfig:
     compile: bool | str = _key("auto", auto_or(rules.flag))
     mode: str = _key("async", choice("async", "deterministic", "serial"))
     num_collectors: int | str = _key("auto", auto_or(count(1, 1024)))
+    # Data-parallel learners, which share each batch and the replay between them.
+    num_learners: int = _key(1, count(1, 64))
     # Auto is a thread of the learner on a GPU, and a process of its own otherwise.
     inference_host: str = _key("auto", auto_or(choice("process", "thread")))
     # Where a collector's requests and rows live.
@@ -108,12 +181,37 @@ class TrainingConfig:
     # Seconds of silence that count as a hang; auto follows the slowest step seen.
     hang_timeout_s: float | str = _key("auto", auto_or(number(1)))
 
+    # Transitions between evaluations; null runs no evaluator.
+    eval_interval: int | None = _key(None, optional(count()))
+    eval_episodes: int = _key(10, count(1, 100_000))
+    # Where an evaluation cuts an episode that does not end.
+    eval_max_steps: int = _key(10_000, count())
+    tensorboard: bool = _key(True, rules.flag)
+    # The Weights & Biases project to log to.
+    wandb_project: str | None = _key(None, optional(rules.text))
+    # The port that serves Prometheus metrics, and the address that it listens on.
+    prometheus_port: int | None = _key(None, optional(count(1, 65535)))
+    prometheus_host: str = _key("127.0.0.1", rules.text)
+    # Write trace.json, with every process on one timeline.
+    trace: bool = _key(False, rules.flag)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterConfig:
+    # A running Ray cluster's head, as host:port, or auto. Null collects on this machine.
+    address: str | None = _key(None, optional(rules.cluster_address))
+    # Nodes to collect on; auto is all that have `cpus_per_node`.
+    num_nodes: int | str = _key("auto", auto_or(count(1, 4096)))
+    # What each takes of a node; auto is all the CPUs of the smallest.
+    cpus_per_node: int | str = _key("auto", auto_or(count(1, 4096)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     env: EnvConfig = dataclasses.field(default_factory=EnvConfig)
     algo: AlgoConfig = dataclasses.field(default_factory=AlgoConfig)
     training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
+    cluster: ClusterConfig = dataclasses.field(default_factory=ClusterConfig)
 
 
 SECTIONS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)}
@@ -154,6 +252,19 @@ def build_config(values: Mapping[str, Any]) -> Config:
         section, _, name = key.partition(".")
         sections[section][name] = KEYS[key].metadata["rule"](key, value)
     return Config(**{name: SECTIONS[name](**entries) for name, entries in sections.items()})
+
+
+def check_keys_apply(algo: AlgoConfig) -> None:
+    """Refuses a key that the built-in algorithm would ignore."""
+    if algo.name not in ALGORITHMS:
+        return
+    for field in dataclasses.fields(algo):
+        readers = field.metadata.get("only", ALGORITHMS)
+        if algo.name not in readers and getattr(algo, field.name) != getattr(
+            AlgoConfig(), field.name
+        ):
+            others = " and ".join(readers) or "an algorithm of your own"
+            raise ConfigError(f"algo.{field.name}", f"is for {others}, and this is {algo.name}")
 
 
 def _unknown(key: str) -> ConfigError:

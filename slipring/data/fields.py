@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
+from slipring.data.layout import CANDIDATES, UNAVAILABLE
+
 if TYPE_CHECKING:
     from tensordict import TensorDictBase
     from torch import Tensor
@@ -12,9 +14,15 @@ if TYPE_CHECKING:
 OBSERVATION = "observation"
 
 
-def _field(dtype: str, *dims: str, default: Any = None) -> Any:
-    """Declare a field. `dims` name the axes of one row; equal names must have equal sizes."""
-    return dataclasses.field(default=default, metadata={"dtype": dtype, "dims": dims})
+def _field(
+    dtype: str, *dims: str, default: Any = None, within: tuple[str, str] | None = None
+) -> Any:
+    """Declare a field. `dims` name the axes of one row; equal names must have equal sizes.
+
+    One that is `within` an observation field is that offer of the packed observation.
+    """
+    metadata = {"dtype": dtype, "dims": dims, "within": within}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,7 +32,7 @@ class Fields:
     # Raw observations. At an episode's end, `next_state` is the true last observation.
     state: Tensor | TensorDictBase = _field(OBSERVATION, default=dataclasses.MISSING)
     next_state: Tensor | TensorDictBase | None = _field(OBSERVATION)
-    # In [-1, 1] for a Box.
+    # In [-1, 1] for a Box; a zero-based index for Discrete.
     action: Tensor = _field("float32", "d", default=dataclasses.MISSING)
     # The discounted sum over the row's window.
     reward: Tensor = _field("float32", default=dataclasses.MISSING)
@@ -34,18 +42,26 @@ class Fields:
     truncated: Tensor = _field("bool")
     # Steps that the row spans; the bootstrap discount is `gamma ** time_diff`.
     time_diff: Tensor | None = _field("int32")
-    # The action really taken next.
+    # The action really taken next; zero where the row is done or truncated.
     next_action: Tensor | None = _field("float32", "d")
     # Padded candidate actions, and which of them are unavailable (True).
-    curr_available_actions: Tensor | None = _field("float32", "A", "candidate size")
-    next_available_actions: Tensor | None = _field("float32", "next A", "candidate size")
-    curr_unavailable_actions_mask: Tensor | None = _field("bool", "A")
-    next_unavailable_actions_mask: Tensor | None = _field("bool", "next A")
+    curr_available_actions: Tensor | None = _field(
+        "float32", "A", "candidate size", within=("state", CANDIDATES)
+    )
+    next_available_actions: Tensor | None = _field(
+        "float32", "next A", "candidate size", within=("next_state", CANDIDATES)
+    )
+    curr_unavailable_actions_mask: Tensor | None = _field(
+        "bool", "A", within=("state", UNAVAILABLE)
+    )
+    next_unavailable_actions_mask: Tensor | None = _field(
+        "bool", "next A", within=("next_state", UNAVAILABLE)
+    )
     # The sample's weight in a loss.
     weight: Tensor | None = _field("float32")
     # The discounted return to the episode's end.
     cum_reward: Tensor | None = _field("float32")
-    # The constraint cost of the row.
+    # The constraint cost, summed over the window as the reward is.
     cost: Tensor | None = _field("float32")
     # Which ensemble heads learn from the row.
     bootstrap_mask: Tensor | None = _field("bool", "K")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +15,13 @@ Groups = str | Sequence[str] | None
 
 # The group name of an observation that is one array and not a dictionary.
 PLAIN_KEY = "obs"
+# What a state may offer beside its observation: which actions cannot be taken, `[A]`, and the
+# features of each action, `[A, F]`.
+UNAVAILABLE, CANDIDATES = "unavailable", "candidates"
+# The key of `info` that each comes from.
+OFFER_KEYS = {UNAVAILABLE: "action_mask", CANDIDATES: "action_features"}
+# The shortest side of an image.
+SMALLEST_IMAGE = 8
 
 
 def leaf_name(path: KeyPath) -> str:
@@ -53,6 +60,8 @@ class Column:
     shape: tuple[int, ...]
     dtype: str
     offset: int
+    # For a discrete space, each value's lowest class and number of classes.
+    classes: tuple[tuple[int, int], ...] = ()
 
     @property
     def name(self) -> str:
@@ -70,6 +79,14 @@ class Column:
     def end(self) -> int:
         return self.offset + self.size * self.itemsize
 
+    @property
+    def image_axis(self) -> int | None:
+        """For an image, the axis of its height. Its width follows; all others are channels."""
+        if self.dtype != "uint8" or self.classes or not 2 <= len(self.shape) <= 4:
+            return None
+        side, axis = max((min(self.shape[i : i + 2]), i) for i in range(len(self.shape) - 1))
+        return axis if side >= SMALLEST_IMAGE else None
+
     def view(self, packed: Any) -> Any:
         """A `[..., *shape]` view into `packed`, a uint8 array or tensor of `[..., bytes]`."""
         if isinstance(packed, np.ndarray):
@@ -84,8 +101,13 @@ class Column:
     def pick(self, observation: Any) -> Any:
         """This leaf of a nested observation."""
         for key in self.path:
-            observation = observation[key]
+            observation = observation[int(key) if isinstance(observation, tuple | list) else key]
         return observation
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        tuples: dict[str, Any] = {name: tuple(stored[name]) for name in ("path", "shape")}
+        return cls(**{**stored, **tuples, "classes": tuple(map(tuple, stored["classes"]))})
 
 
 def pack_columns(
@@ -113,10 +135,19 @@ class ObservationLayout:
     leaves: tuple[Column, ...]
     actor: tuple[int, ...]
     critic: tuple[int, ...]
+    # `UNAVAILABLE` and `CANDIDATES`, where the environment gives them. Packed behind the leaves,
+    # they go wherever their observation goes.
+    offers: tuple[Column, ...] = ()
 
     @cached_property
     def nbytes(self) -> int:
-        return packed_bytes(self.leaves)
+        return packed_bytes([*self.leaves, *self.offers])
+
+    def offer(self, name: str) -> Column | None:
+        return next((column for column in self.offers if column.name == name), None)
+
+    def has_image(self, selection: Iterable[int]) -> bool:
+        return any(self.leaves[index].image_axis is not None for index in selection)
 
     def width(self, selection: Sequence[int]) -> int:
         """How many input columns the leaves in `selection` make."""
@@ -129,8 +160,9 @@ class ObservationLayout:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict` and a trip through JSON."""
-        leaves = tuple(
-            Column(**{**leaf, "path": tuple(leaf["path"]), "shape": tuple(leaf["shape"])})
-            for leaf in stored["leaves"]
+        return cls(
+            leaves=tuple(map(Column.from_json, stored["leaves"])),
+            actor=tuple(stored["actor"]),
+            critic=tuple(stored["critic"]),
+            offers=tuple(map(Column.from_json, stored["offers"])),
         )
-        return cls(leaves=leaves, actor=tuple(stored["actor"]), critic=tuple(stored["critic"]))

@@ -43,9 +43,22 @@ def flatten_observation_groups(obs: Any, groups: Groups) -> torch.Tensor:
     return flatten_leaves(list(_tensors(chosen).values()))
 
 
+def nest(leaves: Mapping[KeyPath, torch.Tensor]) -> Any:
+    """Leaves by path as a TensorDict, or as the tensor itself where there is no path."""
+    if () in leaves:
+        return leaves[()]
+    nested: dict[str, Any] = {}
+    for path, leaf in leaves.items():
+        node = nested
+        for key in path[:-1]:
+            node = node.setdefault(key, {})
+        node[path[-1]] = leaf
+    return dict_to_tensordict(nested)
+
+
 def flatten_leaves(leaves: Sequence[torch.Tensor]) -> torch.Tensor:
     """`[N, ...]` tensors side by side, as one float32 `[N, D]`."""
-    columns = [leaf.reshape(len(leaf), math.prod(leaf.shape[1:])).float() for leaf in leaves]
+    columns = [leaf.reshape(leaf.shape[0], math.prod(leaf.shape[1:])).float() for leaf in leaves]
     return torch.cat(columns, dim=1)
 
 

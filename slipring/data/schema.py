@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,8 @@ class RowSchema:
     layout: ObservationLayout
     action_size: int
     fields: tuple[str, ...]
+    # The size of `bootstrap_mask`.
+    heads: int = 1
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -28,16 +31,23 @@ class RowSchema:
         width = self.layout.nbytes
         observed = [name for name in self.fields if FIELDS[name]["dtype"] == OBSERVATION]
         blocks = pack_columns({(name,): ((width,), "uint8") for name in observed})
-        sizes = {"d": self.action_size}
+        columns = {block.name: block for block in blocks}
+        for name in self.fields:
+            if within := FIELDS[name]["within"]:
+                offer = self.layout.offer(within[1])
+                assert offer is not None
+                offset = columns[within[0]].offset + offer.offset
+                columns[name] = dataclasses.replace(offer, path=(name,), offset=offset)
+        sizes = {"d": self.action_size, "K": self.heads}
         rest = pack_columns(
             {
                 (name,): (tuple(sizes[dim] for dim in FIELDS[name]["dims"]), FIELDS[name]["dtype"])
                 for name in self.fields
-                if name not in observed
+                if name not in columns
             },
             start=width * len(observed),
         )
-        return {column.name: column for column in (*blocks, *rest)}
+        return columns | {column.name: column for column in rest}
 
     @cached_property
     def nbytes(self) -> int:
@@ -62,4 +72,5 @@ class RowSchema:
             layout=ObservationLayout.from_json(stored["layout"]),
             action_size=stored["action_size"],
             fields=tuple(stored["fields"]),
+            heads=stored["heads"],
         )

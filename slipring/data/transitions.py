@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self, overload
 
+import safetensors.torch
 import torch
 
 from slipring.data.fields import FIELDS, OBSERVATION, Fields
+from slipring.data.layout import KeyPath
+from slipring.data.observations import nest
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "slipring_transitions"
 
 
 class _Rows(Fields):
@@ -83,6 +91,31 @@ class TransitionBatch(_Rows):
         """One row for an integer; a batch for a slice, indices or a mask."""
         values = self._map(lambda value: value[rows])
         return (TransitionBatch if values["reward"].ndim else Transition)(**values)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, which `training.initial_replay` can name."""
+        tensors = {}
+        for name, value in self.items():
+            leaves = [((), value)] if torch.is_tensor(value) else value.items(True, True)
+            for key, leaf in leaves:
+                label = json.dumps([name, *([key] if isinstance(key, str) else key)])
+                tensors[label] = leaf.detach().cpu().clone(memory_format=torch.contiguous_format)
+        safetensors.torch.save_file(tensors, path, {_VERSION_KEY: str(FORMAT_VERSION)})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """What `save` wrote, on the CPU."""
+        fields: dict[str, dict[KeyPath, torch.Tensor]] = {}
+        with safetensors.safe_open(path, "pt") as file:
+            version = (file.metadata() or {}).get(_VERSION_KEY)
+            if version is None:
+                raise ValueError(f"{path} was not written by TransitionBatch.save")
+            if int(version) > FORMAT_VERSION:
+                raise ValueError(f"{path} is from a newer Slipring; upgrade this one")
+            for label in file.keys():  # noqa: SIM118
+                name, *key = json.loads(label)
+                fields.setdefault(name, {})[tuple(key)] = file.get_tensor(label)
+        return cls(**{name: nest(leaves) for name, leaves in fields.items()})
 
 
 def filter_batch_by_bootstrap_mask(batch: TransitionBatch, z: int) -> TransitionBatch:

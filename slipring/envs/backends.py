@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import pkgutil
+import sys
 from typing import Any
 
 import gymnasium
@@ -42,11 +43,21 @@ def is_vector(env: Any) -> bool:
     return hasattr(env, "num_envs")
 
 
+def component_task(env: Any) -> Any:
+    """The `ComponentEnv` that `env` is or wraps, if any."""
+    module, inner = sys.modules.get("slipring.mdp.env"), getattr(env, "unwrapped", env)
+    return inner if module and isinstance(inner, module.ComponentEnv) else None
+
+
 def make(config: EnvConfig, maker: Any, count: int) -> Any:
     """One single environment, or a vector of `count`."""
     env = (_from_id if config.id else _from_factory)(config, maker, count)
     if is_vector(env) and env.num_envs != count:
         raise ValueError(f"asked for num_envs={count}, it made {env.num_envs} environments")
+    if config.components:
+        if not (task := component_task(env)):
+            raise ConfigError("env.components", "this environment is not built from components")
+        task.override(config.components)
     return env
 
 

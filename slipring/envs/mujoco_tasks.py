@@ -1,166 +1,195 @@
-"""Gymnasium's locomotion tasks on MuJoCo's native batch stepper: the `mujoco` backend."""
+"""Gymnasium's locomotion tasks on MuJoCo's native batch stepper: the `mujoco` backend.
+
+Model, options, seeds and resets are those of the Gymnasium task, so the two agree step for step.
+"""
 
 import inspect
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import mujoco
 import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AutoresetMode
-from mujoco.batch import Batch
+from torch import Tensor
 
-_BLOW_UPS = [
-    int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")
-]
+from slipring.envs.mujoco_batch import MujocoBatch
+from slipring.mdp import ComponentEnv, Context, FieldPath, MdpComponent
+from slipring.mdp.functions import squared_norm
+
+Range = tuple[float, float]
 
 
-class _Locomotion:
-    """Pays for speed along x and charges for control.
+class Body(Context):
+    qpos = FieldPath()
+    qvel = FieldPath()
+    action = FieldPath()
+    # Along x, over the last step.
+    speed = FieldPath()
+    # `[N, bodies, 6]`, for a task that asks for them.
+    contacts = FieldPath()
 
-    Model, options, seeds and resets are those of the Gymnasium task, so the two agree step for
-    step. Environments reset in the step that ends them.
-    """
 
-    metadata: ClassVar = {"autoreset_mode": AutoresetMode.SAME_STEP}
-    # How many leading coordinates say where on the floor the robot is.
-    _floor_axes = 1
-    _persistent = False
+class Locomotion:
+    device = "cpu"
 
     def __init__(self, spec: EnvSpec, num_envs: int, kwargs: dict[str, Any]) -> None:
         made = gymnasium.make(spec, disable_env_checker=True, **kwargs)
         template: Any = made.unwrapped
         assert made.spec is not None
         defaults = {k: p.default for k, p in inspect.signature(type(template)).parameters.items()}
-        self._options = SimpleNamespace(**defaults | made.spec.kwargs)
-        self._limit = made.spec.max_episode_steps or np.inf
-        self.num_envs = num_envs
-        self.single_observation_space = template.observation_space
-        self.single_action_space = template.action_space
-        self._model, self._dt = template.model, template.dt
-        self._start = template.init_qpos, template.init_qvel
-        made.close()
-        # Collectors are the parallelism, so the batch keeps to one thread.
-        self._batch = Batch(self._model, num_envs, nthread=1, persistent=self._persistent)
-        self._qpos, self._qvel = self._batch.bind("qpos"), self._batch.bind("qvel")
-        self._steps = np.zeros(num_envs, np.int64)
-
-    def reset(self, *, seed: int) -> tuple[np.ndarray, dict[str, Any]]:
-        self._generators = [np.random.default_rng(seed + i) for i in range(self.num_envs)]
-        self._restart(np.arange(self.num_envs))
-        return self._observe(), {}
-
-    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
-        options, before = self._options, self._x().copy()
-        self._batch.ctrl = actions
-        self._simulate()
-        # MuJoCo answers a blow-up by resetting the simulation, which would pass for a transition.
-        if (blown := self._batch.warning[:, _BLOW_UPS, 1].any(1)).any():
-            raise FloatingPointError(f"simulation {blown.argmax()} of this group became unstable")
-        reward = options.forward_reward_weight * (self._x() - before) / self._dt
-        reward -= options.ctrl_cost_weight * np.square(actions).sum(1)
-        bonus, terminated = self._judge()
-        self._steps += 1
-        truncated = self._steps >= self._limit
-        observation, info = self._observe(), {}
-        if (ended := terminated | truncated).any():
-            self._restart(np.flatnonzero(ended))
-            observation, info = self._observe(), {"final_obs": observation}
-        return observation, reward + bonus, terminated, truncated, info
-
-    def _restart(self, rows: np.ndarray) -> None:
-        scale = self._options.reset_noise_scale
-        self._batch.reset(rows, stage=int(mujoco.mjtStage.mjSTAGE_NONE))
-        for row in rows:
-            generator = self._generators[row]
-            self._qpos[row] = self._start[0] + generator.uniform(-scale, scale, self._model.nq)
-            self._qvel[row] = self._start[1] + self._velocity_noise(generator, scale)
-        self._batch.forward(rows)
-        self._steps[rows] = 0
-
-    def _velocity_noise(self, generator: np.random.Generator, scale: float) -> np.ndarray:
-        return scale * generator.standard_normal(self._model.nv)
-
-    def _simulate(self) -> None:
-        self._batch.step(nstep=self._options.frame_skip)
-
-    def _x(self) -> np.ndarray:
-        return self._qpos[:, 0]
-
-    def _pose(self) -> np.ndarray:
-        hidden = self._options.exclude_current_positions_from_observation
-        return self._qpos[:, self._floor_axes * hidden :]
-
-    def _observe(self) -> np.ndarray:
-        return np.hstack([self._pose(), self._qvel])
-
-    def _judge(self) -> tuple[np.ndarray | float, np.ndarray]:
-        """The task's own reward terms, and where it terminates."""
-        return 0.0, np.zeros(self.num_envs, bool)
-
-    def _survival(self, healthy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        options = self._options
-        return options.healthy_reward * healthy, ~healthy & bool(options.terminate_when_unhealthy)
-
-
-class Hopper(_Locomotion):
-    def _velocity_noise(self, generator: np.random.Generator, scale: float) -> np.ndarray:
-        return generator.uniform(-scale, scale, self._model.nv)
-
-    def _observe(self) -> np.ndarray:
-        return np.hstack([self._pose(), self._qvel.clip(-10, 10)])
-
-    def _judge(self) -> tuple[np.ndarray, np.ndarray]:
-        options = self._options
-        ranges = (
-            (self._qpos[:, 1:2], options.healthy_z_range),
-            (self._qpos[:, 2:3], options.healthy_angle_range),
-            (self._qpos[:, 2:], options.healthy_state_range),
-            (self._qvel, options.healthy_state_range),
+        self.options = SimpleNamespace(**defaults | made.spec.kwargs)
+        self.limit, self.num_envs = made.spec.max_episode_steps, num_envs
+        self.action_space, self._model, self._dt = (
+            template.action_space,
+            template.model,
+            template.dt,
         )
-        inside = [(low < values) & (values < high) for values, (low, high) in ranges]
-        return self._survival(np.asarray(np.hstack(inside).all(1)))
-
-
-class Ant(_Locomotion):
-    _floor_axes = 2
-    # Contact forces come from a pass that the batch does not run, over each simulation's own data.
-    _persistent = True
-
-    def __init__(self, spec: EnvSpec, num_envs: int, kwargs: dict[str, Any]) -> None:
-        super().__init__(spec, num_envs, kwargs)
-        self._torso = self._batch.bind("xpos")[:, self._model.body(self._options.main_body).id]
+        self._start = template.init_qpos, template.init_qvel
+        self._even_noise = spec.name == "Hopper"
+        made.close()
+        # Contact forces come from a pass that the batch does not run, over each simulation's data.
+        self._feels = hasattr(self.options, "contact_force_range")
+        self.physics = physics = MujocoBatch(self._model, num_envs, persistent=self._feels)
+        self._x = physics.qpos[:, 0]
+        if self._feels:
+            self._x = physics.batch.bind("xpos")[:, self._model.body(self.options.main_body).id, 0]
         self._data = mujoco.MjData(self._model)
-        self._forces = np.zeros((num_envs, self._model.nbody, 6))
+        self._speed, self._forces = np.zeros(num_envs), np.zeros((num_envs, self._model.nbody, 6))
+        shared = {
+            "qpos": physics.qpos,
+            "qvel": physics.qvel,
+            "speed": self._speed,
+            "contacts": self._forces,
+        }
+        self.context = Body(
+            **{name: torch.from_numpy(array) for name, array in shared.items()},
+            action=torch.zeros(num_envs, self._model.nu),
+        )
 
-    def _restart(self, rows: np.ndarray) -> None:
-        super()._restart(rows)
+    def seed(self, seed: int) -> None:
+        self._generators = [np.random.default_rng(seed + i) for i in range(self.num_envs)]
+
+    def reset(self, mask: Tensor) -> None:
+        rows, scale, nv = (
+            np.flatnonzero(mask.numpy()),
+            self.options.reset_noise_scale,
+            self._model.nv,
+        )
+        sources = [self._generators[row] for row in rows]
+        shifts = [source.uniform(-scale, scale, self._model.nq) for source in sources]
+        pushes = [
+            source.uniform(-scale, scale, nv)
+            if self._even_noise
+            else scale * source.standard_normal(nv)
+            for source in sources
+        ]
+        self.physics.place(rows, self._start[0] + shifts, self._start[1] + pushes)
         self._forces[rows] = 0
 
-    def _simulate(self) -> None:
-        super()._simulate()
-        for row in range(self.num_envs):
-            mujoco.mj_rnePostConstraint(self._model, self._batch.get_data(row, self._data))
+    def step(self, actions: Tensor) -> None:
+        before, self.context.action = self._x.copy(), actions.float()
+        self.physics.advance(actions.numpy(), self.options.frame_skip)
+        self._speed[:] = (self._x - before) / self._dt
+        for row in range(self.num_envs if self._feels else 0):
+            mujoco.mj_rnePostConstraint(self._model, self.physics.batch.get_data(row, self._data))
             self._forces[row] = self._data.cfrc_ext
 
-    def _x(self) -> np.ndarray:
-        return self._torso[:, 0]
 
-    def _contacts(self) -> np.ndarray:
-        return self._forces.clip(*self._options.contact_force_range).reshape(self.num_envs, -1)
-
-    def _observe(self) -> np.ndarray:
-        if not self._options.include_cfrc_ext_in_observation:
-            return super()._observe()
-        # The first body is the world.
-        return np.hstack([super()._observe(), self._contacts()[:, 6:]])
-
-    def _judge(self) -> tuple[np.ndarray, np.ndarray]:
-        (low, high), height = self._options.healthy_z_range, self._qpos[:, 2]
-        bonus, terminated = self._survival((low <= height) & (height <= high))
-        cost = self._options.contact_cost_weight * np.square(self._contacts()).sum(1)
-        return bonus - cost, terminated
+def forward_speed(speed: Tensor) -> Tensor:
+    return speed
 
 
-TASKS = {"HalfCheetah-v5": _Locomotion, "Hopper-v5": Hopper, "Ant-v5": Ant}
+def posture(qpos: Tensor, qvel: Tensor, hidden: int, top_speed: float | None = None) -> Tensor:
+    """Without the first `hidden` coordinates, which say where on the floor the robot is."""
+    velocity = qvel if top_speed is None else qvel.clamp(-top_speed, top_speed)
+    return torch.cat([qpos[:, hidden:], velocity], 1)
+
+
+def posture_and_touch(
+    qpos: Tensor, qvel: Tensor, contacts: Tensor, hidden: int, limits: Range
+) -> Tensor:
+    # The first body is the world.
+    return torch.cat([posture(qpos, qvel, hidden), contacts[:, 1:].clamp(*limits).flatten(1)], 1)
+
+
+def impact(contacts: Tensor, limits: Range) -> Tensor:
+    return squared_norm(contacts.clamp(*limits))
+
+
+def hopping(
+    qpos: Tensor, qvel: Tensor, height: Range, angle: Range, state: Range, expect: bool = True
+) -> Tensor:
+    parts = ((qpos[:, 1:2], height), (qpos[:, 2:3], angle), (qpos[:, 2:], state), (qvel, state))
+    return torch.cat([(low < x) & (x < high) for x, (low, high) in parts], 1).all(1) == expect
+
+
+def standing(qpos: Tensor, height: Range, expect: bool = True) -> Tensor:
+    return ((height[0] <= qpos[:, 2]) & (qpos[:, 2] <= height[1])) == expect
+
+
+_STATE = {"qpos": Body.qpos, "qvel": Body.qvel}
+
+
+def _task(
+    robot: Locomotion,
+    observation: MdpComponent,
+    healthy: MdpComponent | None = None,
+    **more: MdpComponent,
+) -> ComponentEnv:
+    """Pays for speed and for being `healthy`, and charges for control."""
+    options, terminations = robot.options, {}
+    rewards = {
+        "forward": MdpComponent(
+            forward_speed, {"speed": Body.speed}, {"weight": options.forward_reward_weight}
+        ),
+        "control": MdpComponent(
+            squared_norm, {"x": Body.action}, {"weight": -options.ctrl_cost_weight}
+        ),
+    }
+    if healthy:
+        rewards["healthy"] = healthy.with_params({"weight": options.healthy_reward})
+        if options.terminate_when_unhealthy:
+            terminations["unhealthy"] = healthy.with_params({"expect": False})
+    return ComponentEnv(
+        robot,
+        observations=observation,
+        rewards=rewards | more,
+        terminations=terminations,
+        max_episode_steps=robot.limit,
+    )
+
+
+def half_cheetah(spec: EnvSpec, num_envs: int, kwargs: dict[str, Any]) -> ComponentEnv:
+    robot = Locomotion(spec, num_envs, kwargs)
+    hidden = int(robot.options.exclude_current_positions_from_observation)
+    return _task(robot, MdpComponent(posture, _STATE, {"hidden": hidden}))
+
+
+def hopper(spec: EnvSpec, num_envs: int, kwargs: dict[str, Any]) -> ComponentEnv:
+    robot = Locomotion(spec, num_envs, kwargs)
+    options = robot.options
+    seen = {"hidden": int(options.exclude_current_positions_from_observation), "top_speed": 10.0}
+    ranges = {
+        "height": options.healthy_z_range,
+        "angle": options.healthy_angle_range,
+        "state": options.healthy_state_range,
+    }
+    return _task(robot, MdpComponent(posture, _STATE, seen), MdpComponent(hopping, _STATE, ranges))
+
+
+def ant(spec: EnvSpec, num_envs: int, kwargs: dict[str, Any]) -> ComponentEnv:
+    robot = Locomotion(spec, num_envs, kwargs)
+    options, touch = robot.options, {"contacts": Body.contacts}
+    hidden = {"hidden": 2 * options.exclude_current_positions_from_observation}
+    limits = {"limits": options.contact_force_range}
+    observation = MdpComponent(posture, _STATE, hidden)
+    if options.include_cfrc_ext_in_observation:
+        observation = MdpComponent(posture_and_touch, _STATE | touch, hidden | limits)
+    healthy = MdpComponent(standing, {"qpos": Body.qpos}, {"height": options.healthy_z_range})
+    contact = MdpComponent(impact, touch, limits | {"weight": -options.contact_cost_weight})
+    return _task(robot, observation, healthy, contact=contact)
+
+
+TASKS = {"HalfCheetah-v5": half_cheetah, "Hopper-v5": hopper, "Ant-v5": ant}

@@ -20,6 +20,7 @@ class Pool:
         self._pool: Any = None
 
     def reset(self, *, seed: int) -> Any:
+        self.close()
         self._pool = envpool.make_gymnasium(self._task, **self._options | {"seed": seed})
         self.metadata = self._pool.metadata
         return self._pool.reset()

@@ -1,7 +1,7 @@
-"""Messages and the progress line, on standard error."""
+"""Messages and progress, on standard error."""
 
 import contextlib
-import shutil
+import os
 import sys
 import time
 from collections.abc import Mapping
@@ -30,23 +30,49 @@ def progress_line(metrics: Mapping[str, Any], total_steps: int, state: str) -> s
 
 
 class Console:
-    """On a terminal the progress line redraws in place; elsewhere it is logged now and then."""
+    """On a terminal the live view redraws in place; elsewhere a line is logged now and then."""
 
-    def __init__(self) -> None:
-        self._live = sys.stderr.isatty()
+    def __init__(self, *, live: bool = True) -> None:
+        self._wants_view = live and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._view: Any = None
         self._logged_at = time.monotonic()
 
     def say(self, text: str) -> None:
-        self._write(f"{printable(text)}\n")
-
-    def progress(self, line: str) -> None:
-        if self._live:
-            self._write(line[: shutil.get_terminal_size().columns - 1])
-        elif time.monotonic() - self._logged_at >= LOG_INTERVAL_S:
-            self._logged_at = time.monotonic()
-            self.say(line)
-
-    def _write(self, text: str) -> None:
         # A closed terminal or pipe must not end a run.
         with contextlib.suppress(OSError):
-            print(f"\r\x1b[K{text}" if self._live else text, end="", file=sys.stderr, flush=True)
+            if self._view:
+                self._view.console.out(printable(text), highlight=False)
+            else:
+                print(printable(text), file=sys.stderr, flush=True)
+
+    def show(self, health: Mapping[str, Any], note: str) -> None:
+        if self._wants_view:
+            with contextlib.suppress(OSError):
+                self._draw(health)
+        elif time.monotonic() - self._logged_at >= LOG_INTERVAL_S:
+            self._logged_at = time.monotonic()
+            self.say(progress_line(health, health["total_steps"], note))
+
+    def _draw(self, health: Mapping[str, Any]) -> None:
+        from rich import console, live
+
+        from slipring.health.view import render
+
+        if self._view is None:
+            self._view = live.Live(
+                console=console.Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._view.start()
+            # A run that is killed could not bring a hidden cursor back.
+            self._view.console.show_cursor(True)
+        self._view.update(render(health, *self._view.console.size), refresh=True)
+
+    def close(self) -> None:
+        if self._view:
+            with contextlib.suppress(OSError):
+                self._view.stop()
+            self._view = None

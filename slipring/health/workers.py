@@ -1,13 +1,15 @@
-"""What is known of each process, and which of them holds the run back."""
+"""What is known of each process."""
 
 import contextlib
-import statistics
+import socket
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
+
+HOST = socket.gethostname()
 
 
 @dataclass(kw_only=True)
@@ -36,11 +38,11 @@ class WorkerHealth:
         if state == "running":
             self.running_since = self.running_since or time.time()
 
-    def take_status(self, status: Mapping[str, Any], figures: Mapping[str, Any]) -> None:
-        seconds = max(status["seconds"], 1e-9)
+    def take_status(self, status: Mapping[str, Any]) -> None:
+        seconds, figures = max(status["seconds"], 1e-9), status["stats"]
         self.slowest_step_s = status["slowest_step_s"]
         self.waits = {reason: waited / seconds for reason, waited in status["waits"].items()}
-        self.figures = {name: value for name, value in figures.items() if name != "counts"}
+        self.figures = {k: value for k, value in figures.items() if not isinstance(value, dict)}
         for name, count in figures.get("counts", {}).items():
             self.figures[f"{name}_per_second"] = count / seconds
 
@@ -52,6 +54,7 @@ class WorkerHealth:
         return {
             "name": self.name,
             "role": self.role,
+            "node": HOST,
             "pid": self.pid,
             "state": self.state,
             "restarts": self.restarts,
@@ -62,20 +65,3 @@ class WorkerHealth:
             "waits": self.waits,
             **self.figures,
         }
-
-
-def bottleneck(workers: Iterable[WorkerHealth]) -> str:
-    """`learner`, `inference` or `environment`; `none` while the learner is not at work."""
-    workers = list(workers)
-    learner = next((worker for worker in workers if worker.role == "learner"), None)
-    if learner is None or learner.state != "running":
-        return "none"
-    collectors = [w.waits for w in workers if w.role == "collector" and w.state == "running"]
-    if not collectors:
-        return "environment"
-    # A learner that hardly ever waits for rows is the limit, however busy the others are.
-    if learner.waits.get("rows", 0.0) < 0.1:
-        return "learner"
-    served = statistics.fmean(waits.get("inference", 0.0) for waits in collectors)
-    stepping = statistics.fmean(1 - sum(waits.values()) for waits in collectors)
-    return "inference" if served > stepping else "environment"

@@ -1,4 +1,4 @@
-"""One block of shared memory, owned by the supervisor and cut into typed arrays."""
+"""Shared memory, owned by the supervisor and cut into typed arrays."""
 
 import math
 import mmap
@@ -6,18 +6,52 @@ import os
 import threading
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from slipring.data.arrays import HOST, Array, Arrays
 from slipring.data.layout import round_up
 from slipring.ipc.linux import nameless_memory
 
 CACHE_LINE = 64
 
 
+class SharingError(RuntimeError):
+    """Processes do not see the same device memory."""
+
+
+class Event(Protocol):
+    """A point in a device's queue of work, with the interface of a CUDA event."""
+
+    def record(self) -> None:
+        """Move it behind the work that this thread has queued."""
+
+    def wait(self) -> None:
+        """Make this thread's later work wait for its latest record. The host does not wait."""
+
+    def query(self) -> bool: ...
+    def synchronize(self) -> None: ...
+
+
+class Payload(Protocol):
+    def array(self) -> Array: ...
+
+
+class Memory(Protocol):
+    """Where the payloads of slots live. Their counters are always in an `Arena`."""
+
+    @property
+    def arrays(self) -> Arrays: ...
+    def reserve(self, shape: tuple[int, ...], dtype: str) -> Payload: ...
+    def event(self) -> Event | None:
+        """One that every process can use. None where a write is complete when it returns."""
+
+
 class Arena:
     """Reserve every region first, then use them. A child gets the descriptor and maps it anew."""
+
+    arrays = HOST
 
     def __init__(self) -> None:
         self.descriptor = nameless_memory()
@@ -30,6 +64,9 @@ class Arena:
         os.posix_fallocate(self.descriptor.fd, self.nbytes, size)
         self.nbytes += size
         return region
+
+    def event(self) -> None:
+        return None
 
     @cached_property
     def memory(self) -> mmap.mmap:

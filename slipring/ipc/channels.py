@@ -2,9 +2,11 @@
 
 import enum
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from slipring.configs import RuntimeSettings
-from slipring.ipc.arena import Arena
+from slipring.ipc.arena import Arena, Fence, Memory
 from slipring.ipc.inference_ring import InferenceRings
 from slipring.ipc.ingress import IngressRing
 from slipring.ipc.linux import Doorbell
@@ -23,40 +25,83 @@ def split_evenly(total: int, parts: int) -> list[int]:
     return [total // parts + (index < total % parts) for index in range(parts)]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    request_bytes: int
+    action_size: int
+    row_bytes: int
+    policy_size: int
+
+
 class Channels:
     """Each array has one writing process, and each process sleeps on its own doorbell."""
 
     def __init__(
         self,
         settings: RuntimeSettings,
+        sizes: Sizes,
+        envs: Sequence[int],
         *,
-        num_collectors: int,
-        request_size: int,
-        action_size: int,
-        row_bytes: int,
-        policy_size: int,
+        memory: Memory | None = None,
+        relayed: bool = False,
     ) -> None:
+        """`envs` counts each collector's environments. Payloads lie in `memory`, or on the host.
+
+        With `relayed`, each collector is a whole node, and one process speaks for them all.
+        """
         self.arena = arena = Arena()
-        # For each collector, how many environments each of its groups has.
-        self.groups: Sequence[Sequence[int]] = [
-            split_evenly(envs, min(envs, settings.inference_slot_capacity))
-            for envs in split_evenly(settings.num_envs, num_collectors)
+        self.memory = memory = memory or arena
+        self.envs = envs
+        groups = [
+            split_evenly(count, min(count, settings.inference_slot_capacity)) for count in envs
         ]
-        self.inference = InferenceRings(arena, self.groups, request_size, action_size)
+        self.inference = InferenceRings(
+            arena, memory, [] if relayed else groups, sizes.request_bytes, sizes.action_size
+        )
         depth, slot_rows = settings.replay_ingress_depth, settings.replay_ingress_slot_rows
-        self.ingress = [IngressRing(arena, depth, slot_rows, row_bytes) for _ in self.groups]
-        self.weights = WeightBoard(arena, policy_size)
+        self.ingress = [
+            # There may be a thousand nodes, so each has only its share of a slot.
+            IngressRing(
+                arena,
+                memory,
+                depth,
+                min(slot_rows, count) if relayed else slot_rows,
+                sizes.row_bytes,
+            )
+            for count in envs
+        ]
+        self.weights = WeightBoard(arena, sizes.policy_size)
         # From the learner: the step count up to which each collector may go, and whether
         # actions come from the policy yet.
-        self.credit = arena.reserve((num_collectors,), "int64")
+        self.credit = arena.reserve((len(envs),), "int64")
         self.use_policy = arena.reserve((1,), "int64")
+        # From the relay: the nodes that are out of reach, whose credit others may use.
+        self.absent = arena.reserve((len(envs),), "bool")
         # From the supervisor. A level and not a message, so that a replacement cannot miss it.
         self.phase = arena.reserve((1,), "int64")
-        self.collector_bells = [Doorbell() for _ in self.groups]
-        self.server_bell, self.learner_bell = Doorbell(), Doorbell()
+        self.collector_bells = [Doorbell()] * len(envs) if relayed else [Doorbell() for _ in envs]
+        self.server_bell, self.learner_bell, self.evaluator_bell = (Doorbell() for _ in range(3))
 
-    def _bells(self) -> list[Doorbell]:
-        return [*self.collector_bells, self.server_bell, self.learner_bell]
+    def _bells(self) -> set[Doorbell]:
+        return {*self.collector_bells, self.server_bell, self.learner_bell, self.evaluator_bell}
+
+    def grant(self, credit: Sequence[int], fence: Fence) -> None:
+        """Set the collectors' credit, and wake those whose has changed."""
+        shared = self.credit.array()
+        changes = zip(self.collector_bells, shared.tolist(), credit, strict=True)
+        fence()
+        shared[:] = credit
+        for bell in {bell for bell, old, new in changes if new != old}:
+            bell.ring()
+
+    def with_fill(self, processes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Add to each collector's health how many slots it has, and how many are in use."""
+        for index, entry in enumerate(e for e in processes if e["role"] == "collector"):
+            entry["requests_in_flight"] = self.inference.in_flight(index)
+            entry["inference_slots"] = len(self.inference.slots_of(index))
+            entry["ingress_slots_filled"] = self.ingress[index].counts().slots_filled
+            entry["ingress_slots"] = self.ingress[index].depth
+        return processes
 
     def enter(self, phase: Phase) -> None:
         self.phase.array()[0] = phase

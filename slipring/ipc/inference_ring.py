@@ -7,14 +7,18 @@ and the version. Each writes its payload, fences, and then moves its counter, so
 writer at a time and needs no lock. All state is in the counters, so either side may be killed and
 replaced. A new collector asks under a higher number: a late answer to its predecessor does not
 match, and the server answers again.
+
+In device memory a payload is only queued when its counter moves. So the writer first records the
+slot's event, and the reader, once it sees the counter, makes its own work wait for that event.
 """
 
 import itertools
+import time
+from collections import deque
 from collections.abc import Sequence
 
-import numpy as np
-
-from slipring.ipc.arena import Arena, Fence
+from slipring.data.arrays import Array
+from slipring.ipc.arena import Arena, Fence, Memory
 from slipring.ipc.linux import Doorbell
 
 
@@ -22,7 +26,12 @@ class InferenceRings:
     """Every collector's slots, side by side so that one comparison finds the pending ones."""
 
     def __init__(
-        self, arena: Arena, groups: Sequence[Sequence[int]], request_size: int, action_size: int
+        self,
+        arena: Arena,
+        memory: Memory,
+        groups: Sequence[Sequence[int]],
+        request_bytes: int,
+        action_size: int,
     ) -> None:
         """`groups[c]` lists the rows in each slot of collector c."""
         sizes = [size for collector in groups for size in collector]
@@ -32,8 +41,13 @@ class InferenceRings:
         self.asked = arena.reserve((len(sizes),), "int64")
         self.answered = arena.reserve((len(sizes),), "int64")
         self.versions = arena.reserve((len(sizes),), "int64")
-        self.requests = arena.reserve((sum(sizes), request_size), "float32")
-        self.actions = arena.reserve((sum(sizes), action_size), "float32")
+        # On the monotonic clock, which all processes share.
+        self.asked_at = arena.reserve((len(sizes),), "float64")
+        self.memory = memory
+        self.requests = memory.reserve((sum(sizes), request_bytes), "uint8")
+        self.actions = memory.reserve((sum(sizes), action_size), "float32")
+        self.request_events = [memory.event() for _ in sizes]
+        self.action_events = [memory.event() for _ in sizes]
 
     def slots_of(self, collector: int) -> list[int]:
         return [slot for slot, owner in enumerate(self.owners) if owner == collector]
@@ -51,10 +65,15 @@ class Asker:
         self._asked, self._answered = rings.asked.array(), rings.answered.array()
         self._versions = rings.versions.array()
         self._slot, self._server, self._fence = slot, server, Fence()
-        self._number = int(self._asked[slot])
+        self._number, self._asked_at = int(self._asked[slot]), rings.asked_at.array()
+        self._written, self._served = rings.request_events[slot], rings.action_events[slot]
+        self.arrays = rings.memory.arrays
 
     def ask(self) -> None:
         self._number += 1
+        if self._written:
+            self._written.record()
+        self._asked_at[self._slot] = time.monotonic()
         self._fence()
         self._asked[self._slot] = self._number
         self._server.ring()
@@ -64,6 +83,8 @@ class Asker:
         if self._answered[self._slot] != self._number:
             return None
         self._fence()
+        if self._served:
+            self._served.wait()
         return int(self._versions[self._slot])
 
 
@@ -76,7 +97,11 @@ class Answerer:
         self._versions = rings.versions.array()
         self._rows, self._fence = rings.rows, Fence()
         self._bells = [collectors[owner] for owner in rings.owners]
-        self._numbers = self._asked.copy()
+        self._numbers, self._asked_at = self._asked.copy(), rings.asked_at.array()
+        self._written, self._served = rings.request_events, rings.action_events
+        self.arrays = rings.memory.arrays
+        # Seconds from the latest requests to their answers.
+        self.latencies: deque[float] = deque(maxlen=4096)
 
     def pending(self) -> list[int]:
         """The slots that wait for an answer."""
@@ -84,18 +109,24 @@ class Answerer:
         self._fence()
         return (self._numbers != self._answered).nonzero()[0].tolist()
 
-    def requests(self, slots: Sequence[int]) -> np.ndarray:
+    def requests(self, slots: Sequence[int]) -> Array:
         """The rows of `slots`, in order. For one slot, a view that lasts until it is answered."""
+        for slot in slots:
+            if written := self._written[slot]:
+                written.wait()
         parts = [self._requests[self._rows[slot]] for slot in slots]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return parts[0] if len(parts) == 1 else self.arrays.xp.concatenate(parts)
 
-    def answer(self, slots: Sequence[int], actions: np.ndarray, version: int) -> None:
-        start = 0
+    def answer(self, slots: Sequence[int], actions: Array, version: int) -> None:
+        start, now = 0, time.monotonic()
         for slot in slots:
             rows = self._rows[slot]
             end = start + rows.stop - rows.start
-            self._actions[rows] = actions[start:end]
+            self.arrays.put(self._actions[rows], actions[start:end])
+            if served := self._served[slot]:
+                served.record()
             self._versions[slot] = version
+            self.latencies.append(now - self._asked_at[slot])
             self._fence()
             self._answered[slot] = self._numbers[slot]
             start = end

@@ -9,16 +9,21 @@ point leaves no torn slot visible and no slot to be read twice. A full ring refu
 Entry k of the ledger holds the running totals after k slots. It has one entry more than the ring
 has slots, so that those at `head` and `tail` are never being written and a replacement for either
 side can start from them.
+
+Where copies are only queued, each side works ahead at a position of its own, and moves its counter
+once the copy is complete. A peer cannot wait for an event instead: a killed process may leave its
+queued work undone.
 """
 
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from slipring.ipc.arena import Arena, Fence
+from slipring.data.arrays import Array
+from slipring.ipc.arena import Arena, Fence, Memory
 from slipring.ipc.linux import Doorbell
+from slipring.ipc.pending import Pending
 
 # A slot carries the returns of at most this many of its latest episodes.
 RECENT_EPISODES = 10
@@ -39,7 +44,7 @@ class Counts(NamedTuple):
 
 class Slot(NamedTuple):
     # `[rows, bytes]`, a view that lasts until the slot is released.
-    rows: np.ndarray
+    rows: Array
     # Environment steps that the slot accounts for. An n-step window delays their rows.
     steps: int
     # The oldest policy version that acted in those steps; -1 when all were random.
@@ -48,13 +53,15 @@ class Slot(NamedTuple):
 
 
 class IngressRing:
-    def __init__(self, arena: Arena, depth: int, slot_rows: int, row_bytes: int) -> None:
-        self.depth, self.slot_rows = depth, slot_rows
+    def __init__(
+        self, arena: Arena, memory: Memory, depth: int, slot_rows: int, row_bytes: int
+    ) -> None:
+        self.depth, self.slot_rows, self.memory = depth, slot_rows, memory
         self.counters = arena.reserve((4,), "int64")
         # Rows and steps so far; then the last slot's policy version and count of returns.
         self.ledger = arena.reserve((depth + 1, 4), "int64")
         self.returns = arena.reserve((depth, RECENT_EPISODES), "float64")
-        self.slots = arena.reserve((depth, slot_rows, row_bytes), "uint8")
+        self.slots = memory.reserve((depth, slot_rows, row_bytes), "uint8")
 
     def counts(self) -> Counts:
         """Exact for a side that is at rest, and otherwise a moment old."""
@@ -64,7 +71,10 @@ class IngressRing:
 
 
 class _End:
-    def __init__(self, ring: IngressRing, peer: Doorbell, own_counter: int) -> None:
+    def __init__(
+        self, ring: IngressRing, peer: Doorbell, own_counter: int, pending: Pending | None
+    ) -> None:
+        self._pending = pending or Pending()
         self._depth, self._peer, self._fence = ring.depth, peer, Fence()
         self._counters, self._ledger = ring.counters.array(), ring.ledger.array()
         self._returns, self._slots = ring.returns.array(), ring.slots.array()
@@ -76,16 +86,22 @@ class _End:
 
     def _advance(self) -> None:
         self._position += 1
+        self._pending.then(partial(self._announce, self._position))
+
+    def _announce(self, position: int) -> None:
         self._fence()
-        self._counters[self._own] = self._position
+        self._counters[self._own] = position
         self._peer.ring()
 
 
 class IngressWriter(_End):
     """`offer` one step's rows, then `push` until it returns true."""
 
-    def __init__(self, ring: IngressRing, learner: Doorbell) -> None:
-        super().__init__(ring, learner, _HEAD)
+    def __init__(
+        self, ring: IngressRing, learner: Doorbell, pending: Pending | None = None
+    ) -> None:
+        super().__init__(ring, learner, _HEAD, pending)
+        self._put = ring.memory.arrays.put
         self._slot_rows, self._filled = ring.slot_rows, 0
         self._waiting = self._slots[0, :0]
         self._offered_steps = self._published_steps = self.steps
@@ -99,7 +115,7 @@ class IngressWriter(_End):
             self._counters[_SKIPPED] += skipped
 
     def offer(
-        self, rows: np.ndarray, steps: int = 0, version: int = -1, returns: Sequence[float] = ()
+        self, rows: Array, steps: int = 0, version: int = -1, returns: Sequence[float] = ()
     ) -> None:
         """Queue `rows`, which must stay unchanged until `push` returns true."""
         assert not len(self._waiting)
@@ -112,11 +128,13 @@ class IngressWriter(_End):
 
     def push(self) -> bool:
         """Copy queued rows into slots, publishing each full one. False while the ring is full."""
+        self._pending.settle(wait=False)
         while len(self._waiting):
             if not self._has_room():
+                self._pending.settle(wait=True)
                 return False
             part = self._waiting[: self._slot_rows - self._filled]
-            self._slots[self._position % self._depth, self._filled :][: len(part)] = part
+            self._put(self._slots[self._position % self._depth, self._filled :][: len(part)], part)
             self._filled += len(part)
             self._waiting = self._waiting[len(part) :]
             if not len(self._waiting):
@@ -130,11 +148,13 @@ class IngressWriter(_End):
         """Publish everything offered so far. False while the ring is full."""
         if not self.push():
             return False
-        if self._filled or self.steps != self._published_steps:
-            if not self._has_room():
-                return False
+        if self._holds_any() and self._has_room():
             self._publish()
-        return True
+        self._pending.settle(wait=True)
+        return not self._holds_any()
+
+    def _holds_any(self) -> bool:
+        return bool(self._filled or self._recent or self.steps != self._published_steps)
 
     def _has_room(self) -> bool:
         room = bool(self._position - self._counters[_TAIL] < self._depth)
@@ -153,8 +173,10 @@ class IngressWriter(_End):
 
 
 class IngressReader(_End):
-    def __init__(self, ring: IngressRing, collector: Doorbell) -> None:
-        super().__init__(ring, collector, _TAIL)
+    def __init__(
+        self, ring: IngressRing, collector: Doorbell, pending: Pending | None = None
+    ) -> None:
+        super().__init__(ring, collector, _TAIL, pending)
 
     def peek(self) -> Slot | None:
         """The oldest published slot."""
@@ -168,6 +190,7 @@ class IngressReader(_End):
         return Slot(self._slots[index, : rows - self._rows], steps - self.steps, version, returns)
 
     def release(self, slot: Slot) -> None:
+        """Free the slot once the work queued so far, which reads it, is complete."""
         self._rows += len(slot.rows)
         self.steps += slot.steps
         self._advance()

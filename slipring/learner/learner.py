@@ -3,22 +3,27 @@
 import math
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from slipring.algorithms import Algorithm
-from slipring.data.schema import RowSchema
+from slipring.data.arrays import arrays_on
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.ingress import RECENT_EPISODES, IngressReader, Slot
+from slipring.ipc.pending import Pending
 from slipring.ipc.weight_board import WeightWriter
 from slipring.learner.pacing import Pacing
 from slipring.learner.progress import Progress
-from slipring.learner.replay import Replay
 from slipring.learner.threads import ThreadTuner
 from slipring.learner.updater import Updater
+from slipring.learner.uploads import Uploads
+
+# So many skipped updates, with no good one among them, are divergence.
+MOST_SKIPPED = 100
 
 
 class DivergedError(ArithmeticError):
@@ -32,44 +37,44 @@ class DivergedError(ArithmeticError):
 @dataclass(frozen=True, kw_only=True)
 class LearnerPlan:
     algorithm: Algorithm
-    schema: RowSchema
     pacing: Pacing
-    batch_size: int
-    replay_capacity: int
     device: str
-    seed: int
     stop_at_return: float | None
     # Wait for every collector's whole round and take them in order, whatever the scheduling.
     lockstep: bool
 
 
 class Learner:
-    """`step` makes one update or begins one round, and returns False when it can do neither."""
+    """`step` makes one update or begins one round, and returns False when it can do neither.
+
+    On a GPU all of that is only queued. Slots are freed and weights published as the GPU gets
+    there, and the host waits for that only once the next updates are queued behind it.
+    """
 
     waiting_on = "rows"
 
-    def __init__(self, plan: LearnerPlan, channels: Channels) -> None:
-        self._plan, self._fence = plan, Fence()
-        self.updater = Updater(plan.algorithm, plan.schema, plan.batch_size, plan.device, plan.seed)
-        self.replay = Replay(plan.replay_capacity, plan.schema.nbytes, plan.device)
+    def __init__(self, plan: LearnerPlan, updater: Updater, channels: Channels) -> None:
+        self._plan, self._fence, self.updater = plan, Fence(), updater
         self.progress = Progress()
-        self._bells, self._envs = channels.collector_bells, [sum(g) for g in channels.groups]
-        self._rings = [
-            IngressReader(*end) for end in zip(channels.ingress, self._bells, strict=True)
-        ]
+        self.pending = Pending(arrays_on(plan.device).marker())
+        self._uploads = Uploads(plan.device)
+        self._channels, self._envs = channels, channels.envs
+        ends = zip(channels.ingress, channels.collector_bells, strict=True)
+        self._rings = [IngressReader(*end, self.pending) for end in ends]
         self._credit, self._use_policy = channels.credit.array(), channels.use_policy.array()
-        self._phase = channels.phase.array()
+        self._phase, self._absent = channels.phase.array(), channels.absent.array()
+        self._known_absent = self._absent.tolist()
         self._board = WeightWriter(channels.weights)
-        policy = plan.algorithm.policy_weights(self.updater.state)
+        policy = plan.algorithm.policy_weights(updater.state)
         self._policy = [tensor.view(-1) for tensor in policy.values()]
         self._tuner = ThreadTuner(torch.get_num_threads(), torch.set_num_threads)
         self._published = -1
-        self._due = self._lag = 0
+        self._due = self._lag = self._skipped_in_a_row = 0
         self._round_open = True
         # The clock, steps and updates before the first update and after the last.
         self._first: tuple[float, int, int] | None = None
         self._last = (0.0, 0, 0)
-        self.finished = False
+        self.finished, self.doing = False, "ingest"
 
     @property
     def goal_reached(self) -> bool:
@@ -77,21 +82,32 @@ class Learner:
 
     @property
     def state(self) -> str:
-        caught_up = not self._round_open and self.progress.updates >= self._due
+        updates = self.progress.updates
+        caught_up = not self._round_open and self._due <= updates == self._published
         return "done" if caught_up and self.goal_reached else "running"
 
     def step(self) -> bool:
         phase = int(self._phase[0])
         # An interrupted run saves at once; the updates that it owes are made when it resumes.
         if self.progress.updates < self._due and (phase == Phase.RUN or self.goal_reached):
+            self.doing = "update"
+            self.pending.settle(wait=False)
             self._update()
+            self.pending.settle(wait=True)
             return True
+        self.doing = "ingest"
+        self.pending.settle(wait=True)
         self._fence()
         in_order = self._plan.lockstep and phase == Phase.RUN
         arrived, complete = self._ingest(in_order)
-        self._round_open |= arrived
+        absent, self._known_absent = self._known_absent, self._absent.tolist()
+        self._round_open |= arrived or absent != self._known_absent
         if self._round_open and complete:
             self._begin_round(grant=phase == Phase.RUN)
+            return True
+        if self.goal_reached and self._published != self.progress.updates:
+            # The last weights, for the evaluator.
+            self._publish()
             return True
         self.finished = complete and phase == Phase.FINISH
         return arrived
@@ -100,8 +116,7 @@ class Learner:
         progress = self.progress
         began, cpu_began = time.monotonic(), time.process_time()
         self._first = self._first or (began, progress.steps, progress.updates)
-        self.updater.update(self.replay)
-        progress.updates += 1
+        progress.updates += self.updater.update(progress.updates, self._due - progress.updates)
         self._last = (time.monotonic(), progress.steps, progress.updates)
         # The thread count can change how a product rounds, so a reproducible run keeps its own.
         if not self._plan.lockstep:
@@ -112,18 +127,17 @@ class Learner:
         arrived = False
         for index, ring in enumerate(self._rings):
             while (slot := ring.peek()) is not None:
-                if not self.replay.can_add(len(slot.rows)):
+                if not self.updater.replay.can_add(len(slot.rows)):
                     return arrived, False
-                self._admit(slot)
-                ring.release(slot)
+                self._uploads.take(slot.rows, self.updater.add, partial(ring.release, slot))
+                self._count(slot)
                 arrived = True
             if in_order and ring.steps < self._credit[index]:
                 return arrived, False
         return arrived, True
 
-    def _admit(self, slot: Slot) -> None:
+    def _count(self, slot: Slot) -> None:
         progress = self.progress
-        self.replay.add(torch.from_numpy(slot.rows))
         progress.steps += slot.steps
         progress.rows_ingested += len(slot.rows)
         if slot.returns and not self._good_enough():
@@ -140,43 +154,51 @@ class Learner:
     def _begin_round(self, *, grant: bool) -> None:
         pacing, steps = self._plan.pacing, self.progress.steps
         self._round_open = False
-        if len(self.replay):
+        # Every learner needs a row to sample.
+        if len(self.updater.replay) >= self.updater.share.count:
             self._due = pacing.updates_due(steps)
         if not grant or self.goal_reached:
             return
         self._publish()
-        self._use_policy[0] = steps >= pacing.learning_starts
-        before = self._credit.tolist()
-        after = pacing.extend(steps, [ring.steps for ring in self._rings], before, self._envs)
-        self._fence()
-        self._credit[:] = after
-        for bell, old, new in zip(self._bells, before, after, strict=True):
-            if new != old:
-                bell.ring()
+        delivered = [ring.steps for ring in self._rings]
+        credit = pacing.extend(
+            steps, delivered, self._credit.tolist(), self._envs, self._known_absent
+        )
+        self.pending.then(partial(self._grant, credit, steps >= pacing.learning_starts))
+
+    def _grant(self, credit: list[int], use_policy: bool) -> None:
+        self._use_policy[0] = use_policy
+        self._channels.grant(credit, self._fence)
 
     def _publish(self) -> None:
-        updates = self.progress.updates
-        if updates != self._published:
-            draft = self._board.draft()
-            torch.from_numpy(draft).copy_(torch.cat(self._policy))
-            if not np.isfinite(draft).all():
-                raise DivergedError("the policy", updates)
-            self._board.publish(updates)
-            self._published = updates
+        if self._published != self.progress.updates:
+            self._published, draft = self.progress.updates, self._board.draft()
+            torch.from_numpy(draft).copy_(torch.cat(self._policy), non_blocking=True)
+            self.pending.then(partial(self._announce, draft, self._published))
+
+    def _announce(self, draft: np.ndarray, updates: int) -> None:
+        if not np.isfinite(draft).all():
+            raise DivergedError("the policy", updates)
+        self._board.publish(updates)
 
     def stats(self) -> dict[str, Any]:
-        progress, losses = self.progress, self.updater.read_metrics()
+        progress, (losses, updates, skipped) = self.progress, self.updater.read_metrics()
+        progress.updates_skipped += skipped
+        self._skipped_in_a_row = self._skipped_in_a_row + skipped if skipped == updates else 0
+        if self._skipped_in_a_row >= MOST_SKIPPED:
+            raise DivergedError("every step", progress.updates)
         for name, value in losses.items():
             if not math.isfinite(value):
                 raise DivergedError(name, progress.updates)
         first = self._first or self._last
-        seconds, steps, updates = (b - a for a, b in zip(first, self._last, strict=True))
+        span = [after - before for before, after in zip(first, self._last, strict=True)]
         lag, self._lag = self._lag, 0
         return {
             "progress": vars(progress).copy(),
             "losses": losses,
             "policy_lag": lag,
             "threads": self._tuner.threads,
-            "replay_rows": len(self.replay),
-            "span": {"seconds": seconds, "steps": steps, "updates": updates},
+            "replay_rows": len(self.updater.replay),
+            "span": dict(zip(("seconds", "steps", "updates"), span, strict=True)),
+            "counts": {"updates": updates},
         }

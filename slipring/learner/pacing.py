@@ -23,22 +23,35 @@ class Pacing:
         trained = min(steps, self.total_steps) - self.learning_starts
         return max(0, self.updates_per_step * trained // self.num_envs)
 
+    def steps_behind(self, updates: int) -> int:
+        """The fewest steps after which so many updates are due."""
+        trained = -(-updates * self.num_envs // self.updates_per_step)
+        return trained + self.learning_starts if updates else 0
+
     def extend(
-        self, steps: int, delivered: Sequence[int], credit: Sequence[int], envs: Sequence[int]
+        self,
+        steps: int,
+        delivered: Sequence[int],
+        credit: Sequence[int],
+        envs: Sequence[int],
+        absent: Sequence[bool],
     ) -> list[int]:
         """New credit for collectors of `envs` environments that have `delivered` so many steps.
 
         All credit together stops at `learning_starts` until that is reached, so that exactly those
-        steps are random, and then at `total_steps`; either way to within a vector step.
+        steps are random, and then at `total_steps`; either way to within a vector step. Those who
+        are `absent` give theirs back.
         """
         goal = self.total_steps
         if steps < self.learning_starts:
             goal = min(goal, self.learning_starts)
-        limits = [max(pair) for pair in zip(credit, delivered, strict=True)]
+        triples = zip(credit, delivered, absent, strict=True)
+        limits = [given if gone else max(owed, given) for owed, given, gone in triples]
         spare = goal - steps - (sum(limits) - sum(delivered))
         for lead in range(1, LEAD + 1):
             for index, size in enumerate(envs):
-                if spare > 0 and limits[index] + size <= delivered[index] + lead * size:
+                room = limits[index] + size <= delivered[index] + lead * size
+                if spare > 0 and room and not absent[index]:
                     limits[index] += size
                     spare -= size
         return limits

@@ -9,6 +9,8 @@ class Progress:
     # Environment steps that have reached this learner.
     steps: int = 0
     updates: int = 0
+    # Those of them that changed nothing, because they were not finite.
+    updates_skipped: int = 0
     rows_ingested: int = 0
     # The latest episodes' returns, oldest first.
     returns: list[float] = field(default_factory=list)

@@ -1,51 +1,142 @@
 """The replay: a ring of packed rows on the learner's device."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from slipring.learner.priorities import Priorities
+
+
+@dataclass(frozen=True)
+class Share:
+    """Which of how many learners this is."""
+
+    rank: int = 0
+    count: int = 1
+
+
+WHOLE = Share()
+
 
 class Replay:
-    """Row number n, counted over the run, lies at `n % capacity`.
+    """Rows are numbered over the run, and it holds those from `first` up to `written`.
 
-    Only the learner's thread adds and samples, in order on one stream, so no sample is torn.
+    Among several learners, row n belongs to rank `n % count`. Each is told of every row, and
+    stores its own. Only the learner's thread adds and samples, in order on one stream, so no sample
+    is torn.
     """
 
-    def __init__(self, capacity: int, row_bytes: int, device: torch.device | str) -> None:
-        # Left empty so that host pages are touched only as they fill.
-        self._rows = torch.empty(capacity, row_bytes, dtype=torch.uint8, device=device)
-        self.capacity = capacity
-        self.written = 0
+    def __init__(
+        self,
+        capacity: int,
+        row_bytes: int,
+        device: str,
+        *,
+        prioritized: bool = False,
+        share: Share = WHOLE,
+    ) -> None:
+        self._share, self._places, self._device = share, -(-capacity // share.count), device
+        self.capacity, self.row_bytes = capacity, row_bytes
+        self._rows = self._allocate()
+        self.priorities = Priorities(self._places, device) if prioritized else None
+        # `stored` follows `written` once the rows are in place.
+        self.first = self.written = self.stored = 0
         # The oldest row that a save, on its own thread, has yet to read.
         self.needed_from: int | None = None
+        # Where its own rows begin and how many there are, on the device for a captured graph.
+        self._start, self._size = torch.tensor([0, 1], device=device).unbind()
+
+    def _allocate(self) -> Tensor:
+        # Left empty so that host pages are touched only as they fill.
+        return torch.empty(self._places, self.row_bytes, dtype=torch.uint8, device=self._device)
 
     def __len__(self) -> int:
-        return min(self.written, self.capacity)
+        return self.written - self.first
+
+    def start_at(self, number: int) -> None:
+        """Give the first row this number, as a restored replay does."""
+        self.first = self.written = self.stored = number
 
     def can_add(self, count: int) -> bool:
         """Whether `count` more rows would spare those that a save still needs."""
         needed = self.needed_from
-        return needed is None or self.written + count - self.capacity <= needed
+        return needed is None or self._first_after(count) <= needed
+
+    def _first_after(self, count: int) -> int:
+        """The oldest row that is sure to outlast `count` more."""
+        return max(self.first, self.written + count - self.capacity)
 
     def add(self, rows: Tensor) -> None:
-        """Copy in `[N, bytes]` from any device. The source is free again on return."""
-        start, self.written = 0, self.written + len(rows)
-        kept = rows[-self.capacity :]
-        for part in self.since(self.written - len(kept)):
-            part.copy_(kept[start : start + len(part)])
-            start += len(part)
+        """Copy in `[N, bytes]` from any device."""
+        self._extend(len(rows))
+        self._store(rows[-self.capacity :])
 
-    def since(self, number: int) -> Iterator[Tensor]:
-        """Views of the rows still held from row `number` on, oldest first."""
-        number = max(number, self.written - self.capacity)
-        while number < self.written:
-            start = number % self.capacity
-            part = self._rows[start : start + self.written - number]
-            number += len(part)
-            yield part
+    def _extend(self, count: int) -> None:
+        self.written += count
+        self._forget(self.written - self.capacity)
 
-    def sample(self, out: Tensor, generator: torch.Generator) -> None:
-        """Fill `out`, `[B, bytes]`, with rows drawn uniformly with replacement."""
-        index = torch.randint(len(self), out.shape[:1], generator=generator, device=out.device)
-        torch.index_select(self._rows, 0, index, out=out)
+    def _forget(self, first: int) -> None:
+        if self.priorities:
+            for places in self._slices(self.first, min(first, self.first + self.capacity)):
+                self.priorities.fill(places, 0.0)
+        self.first = max(self.first, first)
+        self._start.fill_(self._own(self.first))
+        self._size.fill_(max(1, self._own(self.written) - self._own(self.first)))
+
+    def _store(self, rows: Tensor) -> None:
+        """Write the newest rows, as they are kept."""
+        number, start = self.written - len(rows), 0
+        rows = rows[self.mine(number)]
+        for places in self._slices(number, self.written):
+            self._rows[places] = rows[start : (start := start + places.stop - places.start)]
+            if self.priorities:
+                self.priorities.fill(places, self.priorities.highest)
+        self.stored = self.written
+
+    def mine(self, number: int) -> slice:
+        """This learner's among the rows from `number` on."""
+        return slice((self._share.rank - number) % self._share.count, None, self._share.count)
+
+    def _own(self, number: int) -> int:
+        """How many of the rows before `number` are this learner's."""
+        return -((self._share.rank - number) // self._share.count)
+
+    def _slices(self, start: int, stop: int) -> Iterator[slice]:
+        """Where this learner's rows among those numbers lie, oldest first."""
+        start, stop = self._own(start), self._own(stop)
+        while start < stop:
+            place = start % self._places
+            count = min(stop - start, self._places - place)
+            yield slice(place, place + count)
+            start += count
+
+    def locate(self, draws: Tensor) -> Tensor:
+        """The places of rows chosen uniformly by `draws`, which are large random integers."""
+        return (draws % self._size + self._start) % self._places
+
+    def gather(self, places: Tensor, out: Tensor) -> None:
+        torch.index_select(self._rows, 0, places, out=out)
+
+    def read(self, start: int, stop: int) -> Tensor:
+        """A copy, on the CPU, of this learner's rows among those numbers."""
+        places = torch.arange(self._own(start), self._own(stop), device=self._device) % self._places
+        rows = torch.empty(len(places), self.row_bytes, dtype=torch.uint8, device=self._device)
+        self.gather(places, rows)
+        return rows.cpu()
+
+    def read_priorities(self) -> Tensor:
+        """Those of this learner's rows, oldest first, on the CPU."""
+        assert self.priorities
+        leaves = self.priorities.levels[0]
+        parts = [leaves[places] for places in self._slices(self.first, self.written)]
+        return torch.cat([leaves[:0], *parts]).cpu()
+
+    def set_priorities(self, values: Tensor) -> None:
+        """From those of every row held, oldest first."""
+        assert self.priorities
+        values, start = values[self.mine(self.first)], 0
+        for places in self._slices(self.first, self.written):
+            part = values[start : (start := start + places.stop - places.start)]
+            self.priorities.fill(places, part)

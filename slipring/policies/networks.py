@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 Tensors = dict[str, Tensor]
+
+_ACTIVATIONS = {"relu": torch.relu_, "silu": functional.silu, "elu": functional.elu}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mlp:
-    """A ReLU network whose weights are `{name}.{layer}.weight` and `.bias` in a mapping.
+    """A network whose weights are `{name}.{layer}.weight` and `.bias` in a mapping.
 
     With `copies`, that many independent networks run as one batched product, and `[B, in]`
     gives `[copies, B, out]`.
@@ -21,13 +24,18 @@ class Mlp:
     name: str
     sizes: tuple[int, ...]
     copies: int | None = None
-    # Hidden layers multiply in this type. Weights and the output layer stay float32.
-    dtype: torch.dtype = torch.float32
+    activation: str = "relu"
+    layer_norm: bool = False
 
     @property
     def size(self) -> int:
         """The number of weights and biases."""
         return (self.copies or 1) * sum((a + 1) * b for a, b in itertools.pairwise(self.sizes))
+
+    @property
+    def work(self) -> int:
+        """The multiplications in one row's pass."""
+        return self.size
 
     @property
     def units(self) -> int:
@@ -37,25 +45,40 @@ class Mlp:
     def initial(self, generator: torch.Generator) -> Tensors:
         """Weights `[in, out]` and biases `[1, out]`, uniform within 1 / sqrt(in)."""
         stack = () if self.copies is None else (self.copies,)
-        return {
+        weights = {
             f"{self.name}.{layer}.{part}": torch.empty(*stack, rows, outputs).uniform_(
                 -(inputs**-0.5), inputs**-0.5, generator=generator
             )
             for layer, (inputs, outputs) in enumerate(itertools.pairwise(self.sizes))
             for part, rows in (("weight", inputs), ("bias", 1))
         }
+        for layer, width in enumerate(self.sizes[1:-1] if self.layer_norm else ()):
+            weights[f"{self.name}.{layer}.scale"] = torch.ones(*stack, 1, width)
+            weights[f"{self.name}.{layer}.shift"] = torch.zeros(*stack, 1, width)
+        return weights
 
-    def __call__(self, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+    def first_copy(self, weights: Tensors) -> Tensors:
+        """`weights`, such that only the first copy runs."""
+        layers = tuple(f"{self.name}.{layer}." for layer in range(len(self.sizes)))
+        return weights | {k: v[:1] for k, v in weights.items() if k.startswith(layers)}
+
+    def __call__(
+        self, weights: Mapping[str, Tensor], x: Tensor, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """Hidden layers multiply in `dtype`. Weights and the output layer stay float32."""
         last = len(self.sizes) - 2
         for layer in range(last + 1):
-            weight = weights[f"{self.name}.{layer}.weight"]
-            bias = weights[f"{self.name}.{layer}.bias"]
-            dtype = self.dtype if layer < last else torch.float32
-            if dtype != weight.dtype or dtype != x.dtype:
-                x, weight, bias = x.to(dtype), weight.to(dtype), bias.to(dtype)
+            prefix = f"{self.name}.{layer}"
+            weight, bias = weights[f"{prefix}.weight"], weights[f"{prefix}.bias"]
+            kind = dtype if layer < last else torch.float32
+            if kind != weight.dtype or kind != x.dtype:
+                x, weight, bias = x.to(kind), weight.to(kind), bias.to(kind)
             x = _affine(x, weight, bias)
             if layer < last:
-                x = x.relu_()
+                if self.layer_norm:
+                    x = functional.layer_norm(x.float(), x.shape[-1:])
+                    x = x * weights[f"{prefix}.scale"] + weights[f"{prefix}.shift"]
+                x = _ACTIVATIONS[self.activation](x)
         return x
 
 

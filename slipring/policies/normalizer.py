@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from slipring.policies.averaging import average
 from slipring.policies.networks import Tensors
 
 # The statistics forget over about this many batches, so that they follow the replay.
@@ -35,8 +36,11 @@ class Normalizer:
             return {}
         mean, variance = state[f"{self.name}.mean"], state[f"{self.name}.variance"]
         share = 1 / batches.clamp(max=MEMORY)
-        shift = x.mean(0) - mean
-        spread = torch.lerp(variance, x.var(0, correction=0), share)
+        # In float64, where a large mean does not swallow the variance.
+        offsets = (x - mean).double()
+        first, second = average([offsets.mean(0), offsets.square().mean(0)])
+        shift = first.float()
+        spread = torch.lerp(variance, (second - first.square()).clamp(min=0).float(), share)
         return {
             f"{self.name}.mean": mean + share * shift,
             f"{self.name}.variance": spread + share * (1 - share) * shift.square(),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from slipring.ipc.control import Outbox
 from slipring.ipc.linux import Descriptor, die_with, keep_freed_memory
-from slipring.runtime.worker import Job, drive
+from slipring.runtime.worker import Job, Pulse, drive
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Makes a child write its Python stacks to its log.
@@ -38,14 +38,16 @@ def main(jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path) -> Non
     faulthandler.register(DUMP_SIGNAL)
     keep_freed_memory()
 
-    threads = [threading.Thread(target=_run, args=(job, address, epoch)) for job in jobs[1:]]
+    # Workers are built one at a time, and before any runs: capturing a CUDA graph needs that.
+    shared = (address, epoch, threading.Lock(), threading.Barrier(len(jobs)))
+    threads = [threading.Thread(target=_run, args=(job, *shared)) for job in jobs[1:]]
     for thread in threads:
         thread.start()
-    _run(jobs[0], address, epoch)
+    _run(jobs[0], *shared)
     for thread in threads:
         thread.join()
-    if jobs[0].role != "collector":
-        # Unloading torch takes half a second. Only environments may have exit handlers to run.
+    if jobs[0].role in ("learner", "inference"):
+        # Unloading torch takes half a second. Only environments and Ray have exit handlers.
         os._exit(0)
 
 
@@ -53,14 +55,19 @@ def _restore_termination() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _run(job: Job, address: Descriptor, epoch: int) -> None:
+def _run(
+    job: Job, address: Descriptor, epoch: int, turn: threading.Lock, built: threading.Barrier
+) -> None:
     outbox = Outbox(address, job.name, epoch)
     try:
         if torch := sys.modules.get("torch"):
             # Asking first settles this thread's count, which would else follow another thread's.
             torch.get_num_threads()
             torch.set_num_threads(job.threads)
-        drive(job, outbox)
+        with turn:
+            pulse = Pulse(job, outbox)
+        built.wait()
+        drive(pulse, job.bell)
     except BaseException as error:
         job.report_failure(outbox, error)
         outbox.close()

@@ -1,11 +1,13 @@
 """A plan as `run_config.json` records it, and as `--dry-run` prints it."""
 
 import dataclasses
+import os
 import platform
 from importlib.metadata import version
 from typing import Any
 
 import slipring
+from slipring.health.workers import HOST
 from slipring.runtime.budget import memory_of, size_text
 from slipring.runtime.plan import Plan
 
@@ -15,6 +17,7 @@ def as_json(plan: Plan) -> dict[str, Any]:
     resolved = ("precision", "compile", "num_collectors", "learner_threads", "inference_host")
     return {
         **plan.stored(),
+        "launcher": {"host": HOST, "pid": os.getpid()},
         "settings": plan.settings.manifest(),
         "placement": dataclasses.asdict(plan.placement),
         "resolved": {name: getattr(plan, name) for name in resolved},
@@ -34,9 +37,13 @@ def as_json(plan: Plan) -> dict[str, Any]:
 
 def headline(plan: Plan) -> str:
     config, collectors = plan.config, plan.num_collectors
+    places = f"on {collectors} node" if plan.node_cpus else f"in {collectors} collector"
+    learners = (
+        "learner" if len(plan.learner_devices) == 1 else f"{len(plan.learner_devices)} learners"
+    )
     return (
         f"{config.algo.name} on {config.env.id or config.env.factory}: {config.algo.num_envs} "
-        f"environments in {collectors} collector{'s' * (collectors > 1)}, learner on "
+        f"environments {places}{'s' * (collectors > 1)}, {learners} on "
         f"{plan.placement.learner_device} ({plan.precision}, "
         f"{'compiled' if plan.compile else 'eager'}, {config.training.mode})"
     )
@@ -44,7 +51,8 @@ def headline(plan: Plan) -> str:
 
 def as_text(plan: Plan) -> str:
     layout, placement = plan.schema.layout, plan.placement
-    lines = [headline(plan), f"  inference: a {plan.inference_host} on {placement.server_device}"]
+    server = f"a {plan.inference_host} on {placement.server_device}"
+    lines = [headline(plan), f"  inference: {'on each node' if plan.node_cpus else server}"]
     lines += [f"  learner threads: {plan.learner_threads} of {plan.cores} cores"]
     lines += [f"  copy in {copy}" for copy in placement.copies]
     lines += ["", f"Observations, in rows of {plan.schema.nbytes} bytes"]
@@ -53,6 +61,9 @@ def as_text(plan: Plan) -> str:
         lines += [
             f"  {leaf.name}: {leaf.dtype}{list(leaf.shape)}, {' and '.join(users) or 'unused'}"
         ]
+    lines += [
+        f"  {offer.name} actions: {offer.dtype}{list(offer.shape)}" for offer in layout.offers
+    ]
     lines += ["", "Settings"]
     for setting in plan.settings.origins:
         origin = " (default)" if setting.configured is None else ""

@@ -8,7 +8,7 @@ from typing import Any
 
 from slipring.configs import Config
 from slipring.configs.loader import Source, blame, load_config
-from slipring.runtime import describe
+from slipring.runtime import checkpoints, describe
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.monitor import Monitor
 from slipring.runtime.outcome import Outcome
@@ -57,9 +57,12 @@ def train(config: Config, *, resume: bool) -> dict[str, Any]:
         stack.enter_context(outcome.catching_signals())
         run_dir = stack.enter_context(contextlib.closing(RunDirectory(config, resume=resume)))
         check_fits(plan, run_dir.path)
+        if plan.initial_replay and not checkpoints.folders(run_dir.path):
+            # Now, so that rows which do not fit are a config error.
+            plan.initial_replay.rows()
         channels = stack.enter_context(contextlib.closing(plan.allocate()))
         run_dir.begin(describe.as_json(plan))
-        monitor = Monitor(run_dir, channels, config.training.total_steps, began)
+        monitor = Monitor(run_dir, channels, plan.config, describe.headline(plan), began)
         monitor.notice(describe.headline(plan))
         if config.training.compile == "auto" and not plan.compile:
             monitor.notice("No C++ compiler was found. With one, updates are about twice as fast.")

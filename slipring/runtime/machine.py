@@ -13,16 +13,23 @@ WORK_A_THREAD = 20_000_000
 LEARNER_BOUND_WORK = 16_000_000
 
 
-def learner_device(training: TrainingConfig) -> str:
-    if training.device == "cpu":
-        return "cpu"
-    gpus = torch.cuda.device_count()
-    if training.device == "auto":
-        return "cuda:0" if gpus and torch.cuda.is_available() else "cpu"
-    index = int(training.device.partition(":")[2] or 0)
-    if index >= gpus:
+def learner_devices(training: TrainingConfig) -> tuple[str, ...]:
+    """One for each learner. On GPUs they take one each, from the one named on."""
+    count = training.num_learners
+    gpus = 0 if training.device == "cpu" else torch.cuda.device_count()
+    if training.device == "cpu" or (
+        training.device == "auto" and not (gpus and torch.cuda.is_available())
+    ):
+        return ("cpu",) * count
+    first = int(training.device.partition(":")[2] or 0)
+    if first >= gpus:
         raise ConfigError("training.device", f"{training.device} asked for, {gpus} GPUs found")
-    return f"cuda:{index}"
+    if first + count > gpus:
+        cause = (
+            f"{count} learners need a GPU each, and there are {gpus - first} from cuda:{first} on"
+        )
+        raise ConfigError("training.num_learners", cause)
+    return tuple(f"cuda:{first + rank}" for rank in range(count))
 
 
 def precision(training: TrainingConfig, device: str) -> str:

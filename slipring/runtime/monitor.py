@@ -1,118 +1,108 @@
-"""Turns the workers' records into `health.json`, `metrics.jsonl`, the console and the summary."""
+"""Turns the workers' records into `health.json`, the metrics, the console and the summary."""
 
 import contextlib
 import os
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from slipring.configs import Config
+from slipring.health import sinks, trace
+from slipring.health.bottleneck import bottleneck
 from slipring.health.console import Console, progress_line
-from slipring.health.workers import WorkerHealth, bottleneck
+from slipring.health.files import FORMAT_VERSION
+from slipring.health.roster import Roster
+from slipring.health.tally import Tally, Trend
+from slipring.health.workers import WorkerHealth
 from slipring.ipc.channels import Channels
 from slipring.ipc.control import Record
 from slipring.learner.progress import Progress
 from slipring.runtime import checkpoints
 from slipring.runtime.books import Books
 from slipring.runtime.outcome import Outcome
-from slipring.runtime.run_directory import FORMAT_VERSION, RunDirectory
+from slipring.runtime.run_directory import RunDirectory
 
 INTERVAL_S = 1.0
 
 
 class Monitor:
     def __init__(
-        self, run_dir: RunDirectory, channels: Channels, total_steps: int, began: float
+        self, run_dir: RunDirectory, channels: Channels, config: Config, title: str, began: float
     ) -> None:
-        self.run_dir, self._channels, self._total_steps = run_dir, channels, total_steps
-        self._console = Console()
+        self.run_dir, self._channels, self._config, self._title = run_dir, channels, config, title
+        # A breakpoint in a serial run needs the terminal for itself.
+        self._console = Console(live=config.training.mode != "serial")
         self._supervisor = WorkerHealth(
             name="supervisor", role="supervisor", pid=os.getpid(), state="running"
         )
-        self.workers: dict[str, WorkerHealth] = {}
+        self.roster, self._tally, self._trend = Roster(), Tally(), Trend()
+        # The processes of each node of a cluster, as it last reported them.
+        self._nodes: dict[int, list[dict[str, Any]]] = {}
         earlier = run_dir.last_metrics()
         self._progress = self._saved_progress()
         self.books = Books(channels.ingress, earlier, self._progress.rows_ingested)
         self._began: float = began - earlier.get("wall_seconds", 0.0)
-        self._restarts: int = earlier.get("restarts", 0)
-        self._episodes: Counter[str] = Counter()
-        self._losses: dict[str, float] = {}
+        self.roster.restarts = earlier.get("restarts", 0)
         self._span = {"seconds": 0.0, "steps": 0, "updates": 0}
-        self._lag = 0
+        self._lag, self._evaluated = 0, None
         self._disk_failing = False
         self._mark = (time.monotonic(), self.books.totals()["env_steps"], self._progress.updates)
+        self._sinks = sinks.Sinks(_sinks_of(config, run_dir.path))
 
     def _saved_progress(self) -> Progress:
         return next((c.progress for c in checkpoints.readable(self.run_dir.path)), Progress())
 
-    def started(self, name: str, role: str, pid: int, epoch: int) -> None:
-        restarts = self.workers[name].restarts if name in self.workers else 0
-        self.workers[name] = WorkerHealth(
-            name=name, role=role, pid=pid, epoch=epoch, restarts=restarts
-        )
-
-    def ended(self, name: str) -> None:
-        if worker := self.workers.get(name):
-            # No later record of this life counts.
-            worker.state, worker.epoch = "ended", -1
-
-    def restarting(self, names: Sequence[str], cause: str) -> None:
-        self._restarts += 1
-        for name in names:
-            self.workers[name].restarts += 1
-            self.workers[name].state = "restarting"
-        self.notice(f"{cause}\nRestarting {names[0]}.")
+    def log(self, name: str) -> Path:
+        return self.run_dir.log(name)
 
     def notice(self, text: str) -> None:
         self._console.say(text)
-        with contextlib.suppress(OSError), self.run_dir.log("supervisor").open("a") as log:
+        with contextlib.suppress(OSError), self.log("supervisor").open("a") as log:
             log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
-    def age(self, seconds: float) -> None:
-        for worker in self.workers.values():
-            worker.silent_s += seconds
-
     def receive(self, record: Record) -> None:
-        worker, kind = self.workers[record["name"]], record["kind"]
-        if kind == "episodes":
-            self._episodes.update({k: record[k] for k in ("episodes", "return_sum", "length_sum")})
-        elif kind == "notice":
+        kind = record["kind"]
+        self._tally.add(record)
+        if kind == "notice":
             self.notice(record["text"])
-        if record["epoch"] != worker.epoch:
+        if not self.roster.hear(record):
             return
-        worker.hear(record.get("state"))
-        if kind == "failed":
-            worker.failure = record
-        elif kind == "restored":
+        if kind == "restored":
             self._progress = Progress(**record["progress"])
             self.books.restore_learner(self._progress.rows_ingested, record["rows_released"])
-        elif kind == "status":
-            figures = dict(record["stats"])
-            if worker.role == "learner":
-                self._progress = Progress(**figures.pop("progress"))
-                self._span = figures.pop("span")
-                self._losses = figures.pop("losses") or self._losses
-                self._lag = max(self._lag, figures["policy_lag"])
-            worker.take_status(record, figures)
+        elif kind == "node":
+            self._nodes[record["index"]] = record["processes"]
+            self.roster.restarts += record["restarts"]
+            if record["restarts"]:
+                self.books.close_collector(record["index"])
+        elif kind == "status" and record["name"] == "learner":
+            figures = record["stats"]
+            self._progress, self._span = Progress(**figures["progress"]), figures["span"]
+            self._tally.latest |= figures["losses"]
+            self._lag = max(self._lag, figures["policy_lag"])
 
     def tick(self) -> None:
         if time.monotonic() - self._mark[0] >= INTERVAL_S:
-            line, state = self._publish(), self.workers["learner"].state
-            note = f"{line['bottleneck']}-bound" if state == "running" else state
-            self._console.progress(progress_line(line, self._total_steps, note))
+            health, state = self._publish(), self.roster.workers["learner"].state
+            note = f"{health['bottleneck']}-bound" if state == "running" else state
+            self._console.show(health, note)
 
     def _totals(self) -> dict[str, Any]:
         return {
             **self.books.totals(),
             "rows_ingested": self._progress.rows_ingested,
             "updates": self._progress.updates,
-            "restarts": self._restarts,
+            "updates_skipped": self._progress.updates_skipped,
+            "restarts": self.roster.restarts,
             "mean_return": self._progress.mean_return,
             "wall_seconds": round(time.monotonic() - self._began, 3),
         }
 
     def _publish(self) -> dict[str, Any]:
-        totals, now = self._totals(), time.monotonic()
+        totals, now, processes = self._totals(), time.monotonic(), self._processes()
         then, steps, updates = self._mark
         self._mark = (now, totals["env_steps"], totals["updates"])
         figures = {
@@ -120,31 +110,38 @@ class Monitor:
             "steps_per_second": (totals["env_steps"] - steps) / (now - then),
             "updates_per_second": max(0, totals["updates"] - updates) / (now - then),
             "policy_lag": self._lag,
-            "bottleneck": bottleneck(self.workers.values()),
+            "bottleneck": bottleneck(processes),
         }
-        episodes = self._episodes["episodes"]
-        line = {
+        line = self._tally.take() | figures
+        self._lag, self._evaluated = 0, line.get("eval_return", self._evaluated)
+        algo, total = self._config.algo, self._config.training.total_steps
+        if figures["bottleneck"] == "none":
+            self._trend.excuse()
+        self._trend.add(now, self._progress.steps, totals["updates"], totals["mean_return"])
+        health = {
+            "time": time.time(),
+            "title": self._title,
+            "total_steps": total,
+            "updates_per_step": algo.updates_per_step,
+            "eval_return": self._evaluated,
             **figures,
-            "episodes": episodes,
-            "episode_return": self._episodes["return_sum"] / episodes if episodes else None,
-            "episode_length": self._episodes["length_sum"] / episodes if episodes else None,
-            **self._losses,
+            "processes": processes,
+            **self._trend.figures(total, algo.num_envs),
         }
-        self._episodes.clear()
-        self._losses, self._lag = {}, 0
         with self._surviving_disk_errors():
             self.run_dir.append_metrics(line)
-            health = {"time": time.time(), **figures, "processes": self._processes()}
             self.run_dir.write("health.json", health)
-        return line
+        self._sinks.write(line, processes)
+        self._tell_faults()
+        return health
+
+    def _tell_faults(self) -> None:
+        while self._sinks.faults:
+            self.notice(self._sinks.faults.pop(0))
 
     def _processes(self) -> list[dict[str, Any]]:
-        found = {w.name: w.as_json() for w in (self._supervisor, *self.workers.values())}
-        collectors = (entry for entry in found.values() if entry["role"] == "collector")
-        for index, entry in enumerate(collectors):
-            entry["requests_in_flight"] = self._channels.inference.in_flight(index)
-            entry["ingress_slots_filled"] = self._channels.ingress[index].counts().slots_filled
-        return list(found.values())
+        found = self._channels.with_fill([self._supervisor.as_json(), *self.roster.as_json()])
+        return found + [entry for _, entries in sorted(self._nodes.items()) for entry in entries]
 
     @contextlib.contextmanager
     def _surviving_disk_errors(self) -> Iterator[None]:
@@ -159,17 +156,21 @@ class Monitor:
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
         """Write the last reports, and return the summary."""
-        learner = self.workers.get("learner")
+        self._console.close()
+        learner = self.roster.workers.get("learner")
         if learner is None or not learner.completed:
             self._progress = self._saved_progress()
             self.books.abandon_learner(self._progress.rows_ingested)
         self._supervisor.state = "ended"
+        for entries in self._nodes.values():
+            entries[:] = [entry | {"state": "ended"} for entry in entries]
         self._publish()
         seconds = self._span["seconds"]
         summary = {
             "format_version": FORMAT_VERSION,
             "status": outcome.status,
             **self._totals(),
+            "eval_return": self._evaluated,
             "steps_per_second": self._span["steps"] / seconds if seconds else 0.0,
             "updates_per_second": self._span["updates"] / seconds if seconds else 0.0,
             "run_dir": str(self.run_dir.path),
@@ -178,8 +179,22 @@ class Monitor:
         }
         with self._surviving_disk_errors():
             self.run_dir.write("summary.json", summary, durable=True)
+            trace.merge(self.log("supervisor").parent, self.run_dir.path / "trace.json")
+        self._sinks.close()
+        self._tell_faults()
         if outcome.error:
             self.notice(outcome.error)
-        line = progress_line(summary, self._total_steps, outcome.status)
+        line = progress_line(summary, self._config.training.total_steps, outcome.status)
         self.notice(f"{line}\nThe run is in {self.run_dir.path}")
         return summary
+
+
+def _sinks_of(config: Config, path: Path) -> dict[str, Callable[[], sinks.Sink]]:
+    training, wanted = config.training, dict[str, Callable[[], sinks.Sink]]()
+    if training.tensorboard:
+        wanted["TensorBoard"] = partial(sinks.TensorBoard, path / "tensorboard")
+    if project := training.wandb_project:
+        wanted["Weights & Biases"] = partial(sinks.WeightsAndBiases, project, path, asdict(config))
+    if port := training.prometheus_port:
+        wanted["Prometheus"] = partial(sinks.Prometheus, training.prometheus_host, port)
+    return wanted

@@ -1,14 +1,16 @@
 """A config resolved once, against its environment and this machine."""
 
 import dataclasses
+import importlib.util
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from slipring.algorithms import Algorithm, make_algorithm
+from slipring.algorithms import Algorithm, default_name, make_algorithm
 from slipring.configs import (
+    AlgoConfig,
     Config,
     ConfigError,
     InferencePlacement,
@@ -16,12 +18,18 @@ from slipring.configs import (
     resolve_inference_placement,
     resolve_runtime_settings,
 )
+from slipring.configs.schema import check_keys_apply
+from slipring.data.requests import RequestSchema
 from slipring.data.schema import RowSchema
 from slipring.envs.source import EnvSource, probe
-from slipring.ipc.channels import Channels
+from slipring.ipc.channels import Channels, Sizes, split_evenly
+from slipring.ipc.device_memory import DeviceMemory
 from slipring.ipc.linux import usable_cores, usable_memory
+from slipring.learner.pacing import LEAD
 from slipring.runtime import machine
-from slipring.runtime.budget import PLAIN_PROCESS, TORCH_PROCESS, Expense, check_budget
+from slipring.runtime.budget import Expense, check_budget, expenses
+from slipring.runtime.cluster.survey import choose_nodes
+from slipring.runtime.initial_replay import InitialReplay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,25 +40,41 @@ class Plan:
     placement: InferencePlacement
     source: EnvSource
     schema: RowSchema
+    requests: RequestSchema
+    # How far back the replay looks for an image that it holds already; None stores whole rows.
+    frame_reach: int | None
+    initial_replay: InitialReplay | None
     algorithm: Algorithm
     policy_shapes: dict[str, tuple[int, ...]]
     precision: str
     compile: bool
     cores: int
+    # On a cluster: the nodes, each of which is one collector to the learner, and their CPUs.
     num_collectors: int
+    node_cpus: int | None
+    learner_devices: tuple[str, ...]
     learner_threads: int
+    # A `process`, a `thread` of the learner, or the cluster's `nodes`.
     inference_host: str
-    budget: tuple[Expense, ...]
+    budget: tuple[Expense, ...] = ()
 
-    def allocate(self) -> Channels:
-        layout = self.schema.layout
-        return Channels(
-            self.settings,
-            num_collectors=self.num_collectors,
-            request_size=layout.width(layout.actor) + self.algorithm.act_noise,
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(
+            request_bytes=self.requests.nbytes,
             action_size=self.schema.action_size,
             row_bytes=self.schema.nbytes,
             policy_size=sum(math.prod(shape) for shape in self.policy_shapes.values()),
+        )
+
+    def allocate(self) -> Channels:
+        device = self.placement.ring_device
+        return Channels(
+            self.settings,
+            self.sizes,
+            split_evenly(self.settings.num_envs, self.num_collectors),
+            memory=None if device == "cpu" else DeviceMemory(device),
+            relayed=self.node_cpus is not None,
         )
 
     def stored(self) -> dict[str, Any]:
@@ -58,98 +82,106 @@ class Plan:
         return {
             "config": dataclasses.asdict(self.config),
             "schema": dataclasses.asdict(self.schema),
-            "action_bounds": dataclasses.asdict(self.source.bounds),
+            "actions": dataclasses.asdict(self.source.actions),
+            "components": self.source.components,
         }
 
 
 def make_plan(config: Config) -> Plan:
-    """Raises `ConfigError` for anything that could not run. Starts no process."""
+    """Raises `ConfigError` for anything that could not run. Starts no worker."""
     training, cores = config.training, usable_cores()
-    device = machine.learner_device(training)
-    precision, compiles = machine.precision(training, device), machine.compiles(training)
-    source = probe(config.env, config.algo)
-    placement = _place(config, device, source.device)
-    collectors = machine.num_collectors(training, config.algo.num_envs, cores, source.device)
-
-    algo = dataclasses.replace(config.algo, name="sac")
-    algorithm = make_algorithm(algo, source.layout, source.bounds.size, precision)
-    schema = RowSchema(
-        layout=source.layout, action_size=source.bounds.size, fields=algorithm.fields
+    devices = machine.learner_devices(training)
+    precision, compiles = machine.precision(training, devices[0]), machine.compiles(training)
+    source = probe(config.env, config.algo, compile=compiles)
+    config = dataclasses.replace(config, algo=_fill_in(config, source))
+    algo = config.algo
+    _check_together(config, source)
+    placement = resolve_inference_placement(
+        learner_device=devices[0],
+        env_device=source.device,
+        requested=training.collector_tensor_device,
+        allow_cpu_carrier=training.allow_cpu_carrier,
     )
+    host, node_cpus = training.inference_host, None
+    if config.cluster.address:
+        (collectors, node_cpus), host = choose_nodes(config.cluster, algo.num_envs), "nodes"
+    else:
+        collectors = machine.num_collectors(training, algo.num_envs, cores, source.device)
+    if host == "auto":
+        host = "process" if devices[0] == "cpu" else "thread"
+
+    algorithm = make_algorithm(algo, source.layout, source.actions, precision)
+    layout, size = source.layout, source.actions.size
+    schema = RowSchema(layout=layout, action_size=size, fields=algorithm.fields, heads=algo.heads)
     settings = resolve_runtime_settings(
         config,
         algo_name=algo.name,
         num_envs=algo.num_envs,
         ingress_rows_limit=usable_memory() // (collectors * schema.nbytes),
     )
-    algo = dataclasses.replace(
-        algo, batch_size=settings.batch_size, updates_per_step=settings.updates_per_step
-    )
-    config = dataclasses.replace(config, algo=algo)
-    host = training.inference_host
-    if host == "auto":
-        host = "process" if device == "cpu" else "thread"
-
-    budget = _budget(config, settings, algorithm, schema.nbytes, collectors, device, host)
-    check_budget(budget)
-    policy = algorithm.policy_weights(algorithm.initial_state(torch.Generator()))
+    # A state arrives within two rounds and a window of the row that had it as its next.
+    reach = 2 * algo.num_envs * (2 * LEAD + algo.n_step + 1)
+    frames = layout.has_image(range(len(layout.leaves))) and "next_state" in schema.fields
     work, ratio = algorithm.work(settings.batch_size), settings.updates_per_step / algo.num_envs
-    return Plan(
+    local = 0 if node_cpus else collectors
+    threads = machine.learner_threads(cores, local, devices[0], work, ratio)
+    plan = Plan(
         config=config,
         settings=settings,
         placement=placement,
         source=source,
         schema=schema,
+        requests=RequestSchema(
+            layout=layout, step_noise=algorithm.act_noise, episode_noise=algorithm.episode_noise
+        ),
+        frame_reach=reach if frames and len(devices) == 1 else None,
+        initial_replay=InitialReplay.of(config, schema, source.actions),
         algorithm=algorithm,
-        policy_shapes={name: tuple(tensor.shape) for name, tensor in policy.items()},
+        policy_shapes={},
         precision=precision,
         compile=compiles,
         cores=cores,
         num_collectors=collectors,
-        learner_threads=machine.learner_threads(cores, collectors, device, work, ratio),
+        node_cpus=node_cpus,
+        learner_devices=devices,
+        learner_threads=max(1, threads // len(devices)),
         inference_host=host,
-        budget=budget,
+    )
+    # Before the networks are made, which may be what is too large.
+    check_budget(budget := expenses(plan))
+    policy = algorithm.policy_weights(algorithm.initial_state(torch.Generator()))
+    shapes = {name: tuple(tensor.shape) for name, tensor in policy.items()}
+    return dataclasses.replace(plan, budget=budget, policy_shapes=shapes)
+
+
+def _fill_in(config: Config, source: EnvSource) -> AlgoConfig:
+    algo, layout = config.algo, source.layout
+    name = default_name(source.actions) if algo.name == "auto" else algo.name
+    check_keys_apply(dataclasses.replace(algo, name=name))
+    settings = resolve_runtime_settings(config, algo_name=name, num_envs=algo.num_envs)
+    suited = "conv" if layout.has_image({*layout.actor, *layout.critic}) else "flat"
+    return dataclasses.replace(
+        algo,
+        name=name,
+        encoder=suited if algo.encoder == "auto" else algo.encoder,
+        batch_size=settings.batch_size,
+        updates_per_step=settings.updates_per_step,
     )
 
 
-def _place(config: Config, device: str, env_device: str) -> InferencePlacement:
-    placement = resolve_inference_placement(
-        learner_device=device,
-        env_device=env_device,
-        requested=config.training.collector_tensor_device,
-        allow_cpu_carrier=config.training.allow_cpu_carrier,
-    )
-    if placement.ring_device != "cpu":
-        raise ConfigError(
-            "training.collector_tensor_device",
-            "this placement needs rings in CUDA memory, which Slipring does not have; set it to "
-            "cpu, with training.allow_cpu_carrier=true for a CUDA environment",
-        )
-    return placement
-
-
-def _budget(
-    config: Config,
-    settings: RuntimeSettings,
-    algorithm: Algorithm,
-    row_bytes: int,
-    collectors: int,
-    device: str,
-    host: str,
-) -> tuple[Expense, ...]:
-    networks = algorithm.memory(0)
-    batch = algorithm.memory(settings.batch_size) - networks + settings.batch_size * row_bytes
-    ingress = collectors * settings.replay_ingress_depth * settings.replay_ingress_slot_rows
-    windows = config.algo.num_envs * (config.algo.n_step + 3)
-    processes = (2 + (host == "process")) * TORCH_PROCESS + collectors * PLAIN_PROCESS
-    if config.training.mode == "serial":
-        processes = TORCH_PROCESS
-    rows = [
-        ("the replay", config.algo.replay_capacity * row_bytes, device, "algo.replay_capacity"),
-        ("the networks' state", networks, device, "algo.hidden_sizes"),
-        ("one update", batch, device, "algo.batch_size"),
-        ("the ingress", ingress * row_bytes, "cpu", "training.replay_ingress_slot_rows"),
-        ("collectors' data", windows * row_bytes, "cpu", "algo.num_envs"),
-        ("the processes' code", processes, "cpu", "training.num_collectors"),
-    ]
-    return tuple(Expense(name=n, nbytes=b, device=d, key=k) for n, b, d, k in rows)
+def _check_together(config: Config, source: EnvSource) -> None:
+    """Refuses keys that are each valid and do not go together."""
+    algo, training, learners = config.algo, config.training, config.training.num_learners
+    if (algo.batch_size or 0) % learners:
+        raise ConfigError("algo.batch_size", f"must divide evenly among {learners} learners")
+    if algo.replay_capacity < learners:
+        raise ConfigError("algo.replay_capacity", f"leaves one of {learners} learners no row")
+    if learners > 1 and training.mode == "serial":
+        raise ConfigError("training.num_learners", "serial mode is one process, so one learner")
+    if training.wandb_project and importlib.util.find_spec("wandb") is None:
+        raise ConfigError("training.wandb_project", "needs Slipring's [wandb] extra")
+    if config.cluster.address:
+        if training.mode != "async":
+            raise ConfigError("training.mode", "a cluster runs only in async mode")
+        if source.device != "cpu" or training.collector_tensor_device == "cuda":
+            raise ConfigError("cluster.address", "collector nodes step and serve on their CPUs")

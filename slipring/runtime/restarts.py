@@ -9,7 +9,8 @@ WINDOW_S = 600.0
 # A process that a signal has stopped is not slow: it is not running at all.
 STOPPED_S = 1.5
 
-_LEAST_PATIENCE_S = {"collector": 3.0, "inference": 2.5, "learner": 60.0}
+# For other roles it is a minute.
+_LEAST_PATIENCE_S = {"collector": 3.0, "inference": 2.5}
 _UNLIMITED = ("starting", "compiling", "saving")
 # Simulators compile kernels in their first step, and recorders finish files as they close.
 _GRACE_S = {"first step": 600.0, "closing": 30.0, "ended": 30.0}
@@ -32,7 +33,7 @@ class RestartPolicy:
             return self.hang_timeout_s
         # A hang that keeps coming back may be a rare slow step, so each one buys more time.
         repeats = sum(now - then < WINDOW_S for then in self._hangs)
-        least = _LEAST_PATIENCE_S[role] * 2 ** min(repeats, 8)
+        least = _LEAST_PATIENCE_S.get(role, 60.0) * 2 ** min(repeats, 8)
         return float(max(least, 5 * slowest_step_s, _GRACE_S.get(state, 0.0)))
 
     def hung(self, now: float) -> None:

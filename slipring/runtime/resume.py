@@ -1,6 +1,7 @@
 """Whether a config still fits the checkpoint that it would continue."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 from slipring.configs import ConfigError
@@ -11,10 +12,20 @@ from slipring.runtime.plan import Plan
 # Keys of `env` and `algo` that neither shape the stored state nor say what its counters mean.
 _FREE = (
     "env.device",
+    "env.log_info",
     "algo.batch_size",
     "algo.learning_rate",
     "algo.tau",
     "algo.target_entropy",
+    "algo.weight_decay",
+    "algo.prioritized",
+    "algo.importance_exponent",
+    "algo.cost_budget",
+    "algo.multiplier_rate",
+    "algo.max_multiplier",
+    "algo.exploration_noise",
+    "algo.epsilon",
+    "algo.epsilon_steps",
 )
 
 
@@ -29,18 +40,20 @@ def check_fits(plan: Plan, run_dir: Path) -> None:
     if checkpoint is None:
         return
     now = json.loads(json.dumps(plan.stored(), default=str))
-    ours, theirs = dotted_values(now["config"]), dotted_values(checkpoint.manifest["config"])
+    ours, theirs = dotted_values(now["config"]), dotted_values(asdict(checkpoint.config))
     changes = {
         key: f"is {json.dumps(ours[key])}, but the checkpoint has {json.dumps(value)}"
         for key, value in theirs.items()
-        if (key == "training.seed" or not key.startswith("training."))
+        if (key == "training.seed" or key.startswith(("env.", "algo.")))
         and key not in _FREE
         and json.dumps(ours[key], sort_keys=True) != json.dumps(value, sort_keys=True)
     }
     if changes:
         (key, cause), *others = changes.items()
         raise ConfigError(key, "; ".join([cause, *(" ".join(other) for other in others)]))
-    for part, what in (("schema", "observation or action shapes"), ("action_bounds", "bounds")):
+    if ("cost" in plan.schema.fields) != ("cost" in checkpoint.schema.fields):
+        raise ConfigError("algo.cost_budget", "cannot be added to or taken from a run")
+    for part, what in (("schema", "observation or action shapes"), ("actions", "bounds")):
         if now[part] != checkpoint.manifest[part]:
             raise ConfigError(
                 "env",

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from slipring.configs import Config, ConfigError
+from slipring.health.files import FORMAT_VERSION
 from slipring.runtime.checkpoints import folders
 
-FORMAT_VERSION = 1
 _KEY = "training.run_dir"
 
 

@@ -23,14 +23,16 @@ class SerialRun:
         self._channels, self._monitor, self._outcome = channels, monitor, outcome
         collectors = [jobs.collector(index, 0) for index in range(plan.num_collectors)]
         self._jobs = [jobs.learner(), jobs.server(), *collectors]
+        if plan.config.training.eval_interval:
+            self._jobs.append(jobs.evaluator())
         self._live: dict[Job, Pulse | None] = {}
 
     def run(self) -> None:
-        threads, workers = torch.get_num_threads(), self._monitor.workers
+        threads, workers = torch.get_num_threads(), self._monitor.roster.workers
         learner = self._jobs[0]
         try:
             for job in self._jobs:
-                self._monitor.started(job.name, job.role, os.getpid(), 0)
+                self._monitor.roster.started(job.name, job.role, os.getpid(), 0)
                 if not self._outcome.cut_short:
                     self._live[job] = None
                     self._turn(job)
@@ -40,12 +42,12 @@ class SerialRun:
             while learner in self._live and any(job.role == "collector" for job in self._live):
                 self._pass()
             self._channels.enter(Phase.FINISH)
-            while learner in self._live:
+            while learner in self._live or (self._live and not self._outcome.cut_short):
                 self._pass()
         finally:
             torch.set_num_threads(threads)
             for job in self._jobs:
-                self._monitor.ended(job.name)
+                self._monitor.roster.ended(job.name)
             for index in range(len(self._channels.ingress)):
                 self._monitor.books.close_collector(index)
 
@@ -59,7 +61,7 @@ class SerialRun:
         # The thread count can change how a product rounds, so it matches the other modes.
         torch.set_num_threads(job.threads)
         try:
-            pulse = self._live[job] = self._live[job] or Pulse(job.build(report), report)
+            pulse = self._live[job] = self._live[job] or Pulse(job, report)
             pulse.step()
             if pulse.worker.finished:
                 del self._live[job]
@@ -67,7 +69,7 @@ class SerialRun:
         except Exception as error:
             self._live.pop(job, None)
             job.report_failure(report, error)
-            failure = self._monitor.workers[job.name].failure
+            failure = self._monitor.roster.workers[job.name].failure
             assert failure is not None
             self._outcome.fail(f"{job.name} raised an error:\n{failure['traceback'].rstrip()}")
 

@@ -6,51 +6,20 @@ Each pass compares what the phase wants with what is running, so a failure in an
 same path.
 """
 
-import signal
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+import math
 from functools import partial
-from multiprocessing.connection import wait
 
-from slipring.health.workers import WorkerHealth
 from slipring.ipc.channels import Channels, Phase
-from slipring.ipc.control import Inbox
+from slipring.runtime.crew import Crew, Failure, Post
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.monitor import Monitor
 from slipring.runtime.outcome import Outcome
 from slipring.runtime.plan import Plan
-from slipring.runtime.process import Process
-from slipring.runtime.restarts import STOPPED_S, RestartPolicy
-from slipring.runtime.worker import HEARTBEAT_S, Job
+from slipring.runtime.worker import Job
 
-PASS_S = 0.05
-# How long a last record may trail its sender's exit.
-LAST_WORDS_S = 0.5
 # How long an interrupted run waits for collectors to finish their step.
 DRAIN_S = 5.0
-
-_SLOW = "If it was only slow, raise training.hang_timeout_s."
-
-
-@dataclass(kw_only=True)
-class _Post:
-    """A place that one process at a time fills."""
-
-    # Its workers' names, the main one first, and their jobs for a given epoch.
-    names: list[str]
-    jobs: Callable[[int], list[Job]]
-    policy: RestartPolicy
-    collector: int | None = None
-    process: Process | None = None
-    epoch: int = -1
-    start_at: float = 0.0
-    stopped_s: float = 0.0
-    exited_s: float = 0.0
-
-    @property
-    def name(self) -> str:
-        return self.names[0]
 
 
 class Supervisor:
@@ -58,152 +27,81 @@ class Supervisor:
         self, plan: Plan, channels: Channels, jobs: Jobs, monitor: Monitor, outcome: Outcome
     ) -> None:
         self._channels, self._monitor, self._outcome = channels, monitor, outcome
-        training = plan.config.training
+        self._crew = crew = Crew(plan.config.training, monitor)
 
-        def post(jobs: Callable[[int], list[Job]], collector: int | None = None) -> _Post:
-            names = [job.name for job in jobs(0)]
-            policy = RestartPolicy(
-                max_restarts=training.max_restarts, hang_timeout_s=training.hang_timeout_s
-            )
-            return _Post(names=names, jobs=jobs, policy=policy, collector=collector)
+        def learners(epoch: int) -> list[list[Job]]:
+            beside = [jobs.server()] if plan.inference_host == "thread" else []
+            return [[jobs.learner(epoch), *beside], *([job] for job in jobs.followers(epoch))]
 
-        def collector(index: int, epoch: int) -> list[Job]:
-            return [jobs.collector(index, epoch)]
+        def close_rings() -> None:
+            for index in range(plan.num_collectors):
+                monitor.books.close_collector(index)
 
-        self._collectors = [post(partial(collector, i), i) for i in range(plan.num_collectors)]
-        if plan.inference_host == "thread":
-            hosts = [post(lambda _: [jobs.learner(), jobs.server()])]
+        self._learner = crew.add(learners)
+        if plan.inference_host == "process":
+            crew.add(lambda _: [[jobs.server()]])
+        if plan.node_cpus:
+            self._collectors = [crew.add(lambda epoch: [[jobs.relay(epoch)]], close_rings)]
         else:
-            hosts = [post(lambda _: [jobs.learner()]), post(lambda _: [jobs.server()])]
-        self._learner, self._posts = hosts[0], [*hosts, *self._collectors]
+            self._collectors = [
+                crew.add(
+                    partial(jobs.collector_alone, i), partial(monitor.books.close_collector, i)
+                )
+                for i in range(plan.num_collectors)
+            ]
+        self._evaluator: Post | None = None
+        if plan.config.training.eval_interval:
+            self._evaluator = crew.add(lambda _: [[jobs.evaluator()]])
         self._phase, self._phase_s = Phase.RUN, 0.0
 
     def run(self) -> None:
-        self._inbox = Inbox()
-        try:
-            with self._outcome.suspending(self._signal_all):
-                before = time.monotonic()
-                while self._advance():
-                    self._start_missing()
-                    live = [post.process for post in self._posts if post.process]
-                    wait([p.sentinel for p in live if p.exit_code is None], PASS_S)
-                    # Time in which the supervisor itself did not run says nothing about others.
-                    now = time.monotonic()
-                    elapsed, before = min(now - before, 5 * PASS_S), now
-                    self._phase_s += elapsed
-                    self._monitor.age(elapsed)
-                    for record in self._inbox.receive():
-                        self._monitor.receive(record)
-                    for post in self._posts:
-                        self._inspect(post, elapsed)
-                    self._monitor.tick()
-        finally:
-            for post in self._posts:
-                self._vacate(post)
-            self._inbox.close()
-
-    def _signal_all(self, number: int) -> None:
-        for post in self._posts:
-            if post.process:
-                post.process.send(number)
+        with contextlib.closing(self._crew) as crew, self._outcome.suspending(crew.signal_all):
+            while self._advance():
+                if self._phase == Phase.RUN:
+                    crew.start_missing()
+                for failure in crew.watch():
+                    self._failed(failure)
+                self._phase_s += crew.elapsed
+                self._monitor.tick()
 
     def _enter(self, phase: Phase) -> None:
         self._phase, self._phase_s = phase, 0.0
         self._channels.enter(phase)
 
-    def _state(self, post: _Post) -> str:
-        return self._monitor.workers[post.name].state
-
     def _advance(self) -> bool:
         """Move the phase on. False when the run is over."""
-        outcome, learner = self._outcome, self._learner
+        crew, outcome, learner = self._crew, self._outcome, self._learner
         if outcome.cut_short and (
-            not learner.process or self._state(learner) in ("starting", "compiling")
+            not learner.lives or crew.state(learner) in ("starting", "compiling")
         ):
             # No learner holds anything that is not saved already.
             return False
-        done = learner.process is not None and self._state(learner) == "done"
-        if self._phase == Phase.RUN and (done or outcome.cut_short):
+        if self._phase == Phase.RUN and (crew.state(learner) == "done" or outcome.cut_short):
             self._enter(Phase.DRAIN)
         if self._phase == Phase.DRAIN:
             late = outcome.cut_short and self._phase_s > DRAIN_S
             for post in self._collectors:
-                if post.process and (late or self._state(post) == "starting"):
-                    self._vacate(post)
-            if not any(post.process for post in self._collectors):
+                if late or crew.state(post) == "starting":
+                    crew.vacate(post)
+            if not any(post.lives for post in self._collectors):
                 self._enter(Phase.FINISH)
-        return self._phase != Phase.FINISH or learner.process is not None
+        # A run that completes also waits for the score of its last weights.
+        scoring = self._evaluator is not None and self._evaluator.lives
+        return self._phase != Phase.FINISH or bool(learner.lives or scoring)
 
-    def _start_missing(self) -> None:
-        for post in self._posts if self._phase == Phase.RUN else ():
-            if not post.process and time.monotonic() >= post.start_at:
-                post.epoch += 1
-                jobs = post.jobs(post.epoch)
-                log = self._monitor.run_dir.log(post.name)
-                post.process = Process(jobs, self._inbox.address, post.epoch, log)
-                post.stopped_s = post.exited_s = 0.0
-                for job in jobs:
-                    self._monitor.started(job.name, job.role, post.process.pid, post.epoch)
-
-    def _inspect(self, post: _Post, elapsed: float) -> None:
-        if not (process := post.process):
-            return
-        workers = [self._monitor.workers[name] for name in post.names]
-        failure = next((worker.failure for worker in workers if worker.failure), None)
-        if failure:
-            self._failed(post, f"raised an error:\n{failure['traceback']}", failure["fatal"])
-        elif (code := process.exit_code) is not None:
-            post.exited_s += elapsed
-            if workers[0].state == "ended":
-                self._vacate(post)
-            elif code < 0:
-                self._failed(post, f"was killed by {signal.strsignal(-code)} (signal {-code})")
-            elif post.exited_s > LAST_WORDS_S:
-                self._failed(post, f"exited with code {code}")
-        else:
-            self._watch(post, process, workers[0], elapsed)
-
-    def _watch(self, post: _Post, process: Process, worker: WorkerHealth, elapsed: float) -> None:
-        """Replace a live process that has been stopped, or silent for too long."""
-        stopped = worker.silent_s > HEARTBEAT_S + PASS_S and process.is_stopped()
-        post.stopped_s = post.stopped_s + elapsed if stopped else 0.0
-        now = time.monotonic()
-        patience = post.policy.patience(worker.role, worker.state, worker.slowest_step_s, now)
-        if post.stopped_s > STOPPED_S:
-            self._failed(post, "was stopped by a signal")
-        elif not stopped and worker.silent_s > patience:
-            post.policy.hung(now)
-            process.dump_stacks()
-            self._failed(post, f"hung for {worker.silent_s:.1f} s; its log shows where. {_SLOW}")
-
-    def _vacate(self, post: _Post) -> None:
-        if post.process:
-            post.process.end()
-            post.process = None
-            for name in post.names:
-                self._monitor.ended(name)
-            if post.collector is not None:
-                self._monitor.books.close_collector(post.collector)
-
-    def _failed(self, post: _Post, cause: str, fatal: bool = False) -> None:
-        self._vacate(post)
-        message, now = f"{post.name} {cause}".rstrip(), time.monotonic()
+    def _failed(self, failure: Failure) -> None:
+        post = failure.post
         if post is self._learner and self._outcome.cut_short:
-            self._outcome.fail(message)
+            self._outcome.fail(failure.message)
         elif self._phase != Phase.RUN and post is not self._learner:
-            self._monitor.notice(message)
-        elif fatal:
-            self._outcome.fail(message)
-        elif (delay := post.policy.failed(message, now)) is None:
-            limit = f"training.max_restarts={post.policy.max_restarts}"
-            self._outcome.fail(
-                f"{post.name} failed beyond {limit}. At first, {post.policy.first_cause}"
-            )
-        else:
-            self._monitor.restarting(post.names, message)
-            post.start_at = now + delay
-            if self._phase != Phase.RUN:
-                # The new learner starts from a checkpoint, and needs the steps since then again.
-                for other in self._collectors:
-                    self._vacate(other)
-                self._enter(Phase.RUN)
+            self._monitor.notice(failure.message)
+        elif (refusal := self._crew.restart(failure)) and post is self._evaluator:
+            post.start_at = math.inf
+            self._monitor.notice(f"{refusal}\nTraining goes on without evaluation.")
+        elif refusal:
+            self._outcome.fail(refusal)
+        elif self._phase != Phase.RUN:
+            # The new learner starts from a checkpoint, and needs the steps since then again.
+            for other in self._collectors:
+                self._crew.vacate(other)
+            self._enter(Phase.RUN)

@@ -10,20 +10,30 @@ from typing import Any
 
 import torch
 
+from slipring.ipc.arena import SharingError
 from slipring.ipc.channels import Channels
 from slipring.ipc.control import Report
 from slipring.learner.learner import DivergedError, Learner, LearnerPlan
+from slipring.learner.replay import Share
+from slipring.learner.team import Follower, Leader
+from slipring.learner.updater import Updater, UpdaterPlan
+from slipring.learner.uploads import pinned
 from slipring.runtime.checkpoints import CheckpointError
+from slipring.runtime.initial_replay import InitialReplay
 from slipring.runtime.saver import Saver
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerPlan:
     learner: LearnerPlan
+    updater: UpdaterPlan
+    num_learners: int
+    # The file through which several learners find each other.
+    meeting: Path
+    initial_replay: InitialReplay | None
     compile: bool
     # Whether a failure to compile ends the run, or the update runs eagerly.
     must_compile: bool
-    pin_rings: bool
     run_dir: Path
     checkpoint_interval_s: float
     stored: dict[str, Any]
@@ -34,7 +44,13 @@ class FinalSaveError(RuntimeError):
 
 
 # What a restart from the last checkpoint would only meet again.
-FATAL = (DivergedError, CheckpointError, FinalSaveError)
+FATAL = (DivergedError, CheckpointError, FinalSaveError, SharingError)
+
+
+def follow(order: tuple[TrainerPlan, int], channels: Channels, report: Report) -> Follower:
+    """The learner of a rank above zero."""
+    plan, rank = order
+    return Follower(plan.updater, Share(rank, plan.num_learners), plan.meeting)
 
 
 class Trainer:
@@ -42,17 +58,21 @@ class Trainer:
 
     def __init__(self, plan: TrainerPlan, channels: Channels, report: Report) -> None:
         self._plan, self._report = plan, report
-        if plan.learner.device != "cpu":
-            torch.cuda.set_device(plan.learner.device)
         self._cleanup = contextlib.ExitStack()
-        if plan.pin_rings:
-            arena = torch.frombuffer(channels.arena.memory, dtype=torch.uint8)
-            runtime = torch.cuda.cudart()
-            torch.cuda.check_error(runtime.cudaHostRegister(arena.data_ptr(), len(arena), 0))
-            self._cleanup.callback(runtime.cudaHostUnregister, arena.data_ptr())
-        self._learner = Learner(plan.learner, channels)
+        if plan.learner.device.startswith("cuda"):
+            torch.cuda.set_device(plan.learner.device)
+            self._cleanup.enter_context(pinned(channels.arena))
+        updater: Updater
+        if plan.num_learners > 1:
+            updater = Leader(plan.updater, Share(0, plan.num_learners), plan.meeting)
+        else:
+            updater = Updater(plan.updater)
+        self._cleanup.callback(updater.close)
+        self._learner = Learner(plan.learner, updater, channels)
         self._saver = Saver(self._learner, plan.run_dir, plan.stored, channels.learner_bell.ring)
-        self._saver.restore(self._warn)
+        self._cleanup.callback(self._saver.close)
+        if not self._saver.restore(self._warn) and plan.initial_replay:
+            updater.add(plan.initial_replay.rows())
         if plan.compile:
             report("state", state="compiling")
             self._compile()
@@ -67,6 +87,10 @@ class Trainer:
     def state(self) -> str:
         return self._learner.state
 
+    @property
+    def doing(self) -> str:
+        return self._learner.doing
+
     def _warn(self, text: str) -> None:
         self._report("notice", text=text)
 
@@ -74,7 +98,8 @@ class Trainer:
         try:
             self._learner.updater.compile()
         except Exception:
-            if self._plan.must_compile:
+            # Followers make the same calls as the leader, so it cannot go eager alone.
+            if self._plan.must_compile or self._plan.num_learners > 1:
                 raise
             traceback.print_exc()
             self._warn("compiling failed, so updates run eagerly; the learner's log says why")
@@ -117,5 +142,4 @@ class Trainer:
         return self._learner.stats()
 
     def close(self) -> None:
-        self._saver.close()
         self._cleanup.close()

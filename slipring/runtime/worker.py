@@ -1,12 +1,18 @@
 """What collectors, the server and the learner have in common, and the loop that drives one."""
 
+import pickle
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
+import cloudpickle
+
+from slipring.health.trace import Spans
+from slipring.ipc.channels import Channels
 from slipring.ipc.control import Report
 from slipring.ipc.linux import Doorbell
 
@@ -19,6 +25,10 @@ class Worker(Protocol):
     @property
     def waiting_on(self) -> str: ...
     @property
+    def doing(self) -> str:
+        """What the last `step` did, for the trace."""
+
+    @property
     def finished(self) -> bool: ...
 
     def step(self) -> bool:
@@ -28,6 +38,29 @@ class Worker(Protocol):
         """Figures for the health report. Those under `counts` are since the last call."""
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Builder:
+    """Calls `worker(part, channels, report)`.
+
+    `part` travels by cloudpickle, so that an environment or an algorithm defined in a script goes
+    by value. It also leaves two threads of one process with no object in common.
+    """
+
+    worker: Callable[..., Worker]
+    part: Any
+    channels: Channels
+
+    def __call__(self, report: Report) -> Worker:
+        return self.worker(self.part, self.channels, report)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.worker, cloudpickle.dumps(self.part), self.channels)
+
+
+def _rebuild(worker: Callable[..., Worker], part: bytes, channels: Channels) -> Builder:
+    return Builder(worker, pickle.loads(part), channels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +74,8 @@ class Job:
     threads: int
     # Errors that a restart would not cure.
     fatal: tuple[type[BaseException], ...] = ()
+    # Where its spans go, if the run is traced.
+    trace: Path | None = None
 
     def report_failure(self, report: Report, error: BaseException) -> None:
         trace = "".join(traceback.format_exception(error))
@@ -50,8 +85,13 @@ class Job:
 class Pulse:
     """Steps a worker, and reports on it. The reports are its heartbeat."""
 
-    def __init__(self, worker: Worker, report: Report) -> None:
-        self.worker, self._report = worker, report
+    def __init__(self, job: Job, report: Report) -> None:
+        """Builds the worker."""
+        began = time.monotonic()
+        self.worker, self._report = job.build(report), report
+        self._spans = Spans(job.trace, job.name) if job.trace else None
+        if self._spans:
+            self._spans.add("start", began, time.monotonic())
         self._waits: Counter[str] = Counter()
         self._since, self._slowest = time.monotonic(), 0.0
         self._beat()
@@ -61,6 +101,8 @@ class Pulse:
         busy = self.worker.step()
         now = time.monotonic()
         self._slowest = max(self._slowest, now - began)
+        if self._spans and busy:
+            self._spans.add(self.worker.doing, began, now)
         if now - self._since >= HEARTBEAT_S or self.worker.state != self._state:
             self._beat()
         return busy
@@ -68,7 +110,10 @@ class Pulse:
     def sleep(self, bell: Doorbell) -> None:
         began = time.monotonic()
         bell.wait(max(0.0, self._since + HEARTBEAT_S - began))
-        self._waits[self.worker.waiting_on] += time.monotonic() - began  # type: ignore[assignment]
+        now = time.monotonic()
+        self._waits[self.worker.waiting_on] += now - began  # type: ignore[assignment]
+        if self._spans:
+            self._spans.add(f"wait for {self.worker.waiting_on}", began, now)
 
     def close(self) -> None:
         self._beat()
@@ -88,12 +133,13 @@ class Pulse:
         )
         self._since = now
         self._waits.clear()
+        if self._spans:
+            self._spans.flush()
 
 
-def drive(job: Job, report: Report) -> None:
-    """Build the worker and run it to its end, asleep whenever it has nothing to do."""
-    pulse = Pulse(job.build(report), report)
+def drive(pulse: Pulse, bell: Doorbell) -> None:
+    """Run a worker to its end, asleep whenever it has nothing to do."""
     while not pulse.worker.finished:
         if not pulse.step() and not pulse.worker.finished:
-            pulse.sleep(job.bell)
+            pulse.sleep(bell)
     pulse.close()

@@ -9,6 +9,7 @@ from slipring import TransitionBatch, launch
 from slipring.algorithms import make_algorithm
 from slipring.configs import AlgoConfig
 from slipring.data.layout import ObservationLayout, pack_columns
+from slipring.policies.actions import ActionBounds
 from slipring.policies.normalizer import Normalizer
 from slipring.runtime import checkpoints
 from tests.runs import config
@@ -16,6 +17,7 @@ from tests.runs import config
 # The actor sees b; the critic sees b and then a.
 LEAVES = pack_columns({("a",): ((2,), "float32"), ("b",): ((3,), "float32")})
 LAYOUT = ObservationLayout(leaves=LEAVES, actor=(1,), critic=(1, 0))
+ACTIONS = ActionBounds(low=(-1, -1), high=(1, 1), shape=(2,), dtype="float32")
 
 
 def as_module(state, name, twin=None):
@@ -76,7 +78,7 @@ class Reference:
 def test_updates_match_a_plain_reference():
     torch.manual_seed(0)
     keys = {"learning_rate": 0.01, "gamma": 0.9, "tau": 0.1, "initial_temperature": 0.5}
-    sac = make_algorithm(AlgoConfig(name="sac", hidden_sizes=(16, 8), **keys), LAYOUT, 2)
+    sac = make_algorithm(AlgoConfig(name="sac", hidden_sizes=(16, 8), **keys), LAYOUT, ACTIONS)
     state = sac.initial_state(torch.Generator().manual_seed(0))
     state |= {name: torch.tensor(value) for name, value in sac.hyperparameters().items()}
     reference = Reference(state)

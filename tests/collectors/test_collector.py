@@ -70,7 +70,7 @@ def test_only_the_actors_groups_cross_the_inference_ring(run_dir):
     parts = Parts(run_dir, "tasks:Ramp", **keys)
     parts.channels.credit.array()[:] = parts.channels.use_policy.array()[:] = 1
     exhaust(*parts.collectors())
-    requests = parts.channels.inference.requests.array()
+    requests = parts.channels.inference.requests.array().view(np.float32)
     assert requests.shape == (4, 2 + 1) and requests[:, :2] == pytest.approx(0.1)
     assert len(set(requests[:, 2])) == 4, "each environment has its own noise"
 

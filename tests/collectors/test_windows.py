@@ -47,8 +47,8 @@ def test_rows_equal_a_brute_force_computation(steps, n_step, gamma):
             observation=packed([t + 1] * 2),
             blind=events == "blind",
         )
-        parts.append(windows.push(packed([t, t]), np.float32([[0], [1]]), step))
-    rows = np.concatenate([*parts, windows.drain(packed([len(steps)] * 2))])
+        parts.append(windows.push(packed([t, t]), np.float32([[0], [1]]), step).copy())
+    rows = np.concatenate([*parts, *(rows for rows, _ in windows.drain(packed([len(steps)] * 2)))])
     fields = SCHEMA.unpack(rows, lambda leaves: leaves[0])
     for env in range(2):
         own = fields["action"][:, 0] == env

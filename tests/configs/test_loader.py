@@ -171,7 +171,7 @@ def test_objects_load_like_files(load):
 
 def test_presets_load_and_an_unknown_one_lists_them():
     assert {"pendulum", "halfcheetah"} <= set(preset_names())
-    assert all(load_config(name).env.id for name in preset_names())
+    assert all(load_config(name).algo.name != "auto" for name in preset_names())
     with pytest.raises(ConfigError, match=r"pendulm: no such file or preset.*pendulum"):
         load_config("pendulm")
 

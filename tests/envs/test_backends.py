@@ -34,7 +34,9 @@ def test_mujoco_tasks_match_gymnasium_step_for_step_through_resets(task, kwargs)
     assert sources[0].layout == sources[1].layout and (ours.reset(7) == theirs.reset(7)).all()
     generator, ended = np.random.default_rng(0), 0
     for _ in range(200):
-        actions = sources[0].bounds.scale(generator.uniform(-1, 1, (4, sources[0].bounds.size)))
+        actions = sources[0].actions.mapping()(
+            generator.uniform(-1, 1, (4, sources[0].actions.size))
+        )
         step, expected = ours.step(actions), theirs.step(actions)
         for field in ("outcome", "observation", "terminated", "truncated"):
             np.testing.assert_array_equal(getattr(step, field), getattr(expected, field), field)
@@ -45,11 +47,11 @@ def test_mujoco_tasks_match_gymnasium_step_for_step_through_resets(task, kwargs)
 
 def test_a_simulation_that_blows_up_is_an_error_and_not_a_silent_reset(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    env = mujoco_tasks.Hopper(gymnasium.spec("Hopper-v5"), 3, {})
+    env = mujoco_tasks.hopper(gymnasium.spec("Hopper-v5"), 3, {})
     env.reset(seed=0)
-    env._qvel[2] = np.nan
+    env.simulator.physics.qvel[2] = np.nan
     with pytest.raises(FloatingPointError, match="simulation 2"):
-        env.step(np.zeros((3, 3)))
+        env.step(torch.zeros(3, 3))
 
 
 @pytest.mark.parametrize(
@@ -69,17 +71,19 @@ def test_tensor_tasks_take_the_same_step_as_gymnasium_from_the_same_state(task, 
     ours.single_action_space.seed(0)
     ended = [True] * 3
     for _ in range(200):
-        for env, state, restart in zip(theirs, ours.state, ended, strict=True):
+        for env, state, restart in zip(theirs, ours.simulator.context.state, ended, strict=True):
             if restart:
                 env.reset()
-                assert (state.abs() <= ours._reach).all()
+                assert (state.abs() <= ours.simulator.reach).all()
             env.unwrapped.state = state.double().numpy()
         actions = np.stack([ours.single_action_space.sample() for _ in theirs])
-        _, *signals, info = ours.step(torch.from_numpy(actions))
+        observation, *signals, info = ours.step(torch.from_numpy(actions))
         expected = zip(
             *(env.step(a)[:4] for env, a in zip(theirs, actions, strict=True)), strict=True
         )
-        for value, wanted in zip([info["final_obs"], *signals], expected, strict=True):
+        for value, wanted in zip(
+            [info.get("final_obs", observation), *signals], expected, strict=True
+        ):
             np.testing.assert_allclose(value, np.array(wanted), atol=1e-5)
         ended = signals[1] | signals[2]
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from slipring import ConfigError, launch, load_policy, load_replay
-from slipring.envs.spaces import action_bounds
+from slipring.envs.spaces import read_actions
 from tests.runs import config
 from tests.tasks import SPACES
 
@@ -35,7 +35,7 @@ def test_every_action_is_in_its_space(run_dir, name):
     )
     assert summary["updates"] == 40 and load_replay(run_dir).state.dtype == torch.float32
     actions = load_policy(run_dir)(np.stack([space.sample() * 1e6 for _ in range(50)]))
-    extremes = action_bounds(space, "env.id").scale(
+    extremes = read_actions(space, "env.id").mapping()(
         np.float32([[-1], [1]]).repeat(space.low.size, 1)
     )
     assert all(space.contains(action) for action in (*actions, *extremes))
@@ -68,7 +68,7 @@ def test_a_uint8_leaf_takes_one_byte_a_value_and_returns_exactly(run_dir):
     ("kwargs", "words"),
     [
         ({"actions": "unbounded"}, r"Box\(-inf, inf.* is unbounded"),
-        ({"actions": "discrete"}, r"action space Discrete\(3\) is not supported"),
+        ({"actions": "buttons"}, r"action space MultiBinary\(3\) is not supported"),
         ({"observations": "text"}, r"observation space Text\(.* is not supported"),
     ],
 )

@@ -28,7 +28,7 @@ def stamped(first, count, words=1):
     ),
 )
 def test_ingress_gives_each_published_row_once_through_any_restarts(depth, slot_rows, script):
-    ring, bell = IngressRing(Arena(), depth, slot_rows, 8), Doorbell()
+    ring, bell = IngressRing(*[Arena()] * 2, depth, slot_rows, 8), Doorbell()
     writer, reader = IngressWriter(ring, bell), IngressReader(ring, bell)
     offered, received = 0, []
 
@@ -60,7 +60,7 @@ def test_ingress_gives_each_published_row_once_through_any_restarts(depth, slot_
 
 
 def test_steps_without_rows_still_reach_the_reader():
-    ring, bell = IngressRing(Arena(), 1, 4, 8), Doorbell()
+    ring, bell = IngressRing(*[Arena()] * 2, 1, 4, 8), Doorbell()
     writer = IngressWriter(ring, bell)
     writer.offer(stamped(0, 0), steps=3, version=7, returns=range(12))
     assert writer.flush()
@@ -77,7 +77,7 @@ def write_rows(ring, own, peer):
 
 
 def test_rows_from_a_writer_that_is_killed_again_and_again_are_whole():
-    ring, bell, own = IngressRing(Arena(), 3, 7, 4096), Doorbell(), Doorbell()
+    ring, bell, own = IngressRing(*[Arena()] * 2, 3, 7, 4096), Doorbell(), Doorbell()
     reader, count = IngressReader(ring, bell), 0
     for _ in range(4):
         writer = SPAWN.Process(target=write_rows, args=(ring, bell, own), daemon=True)
@@ -96,7 +96,7 @@ def test_rows_from_a_writer_that_is_killed_again_and_again_are_whole():
     st.lists(st.tuples(st.sampled_from(["ask", "look", "answer", "restart"]), st.integers(0, 2)))
 )
 def test_an_answer_always_belongs_to_the_latest_request(script):
-    rings, bell = InferenceRings(Arena(), [[2, 1], [3]], 1, 1), Doorbell()
+    rings, bell = InferenceRings(*[Arena()] * 2, [[2, 1], [3]], 1, 1), Doorbell()
     askers, server = [Asker(rings, slot, bell) for slot in range(3)], Answerer(rings, [bell] * 2)
     waiting, taken = {}, None
     for number, (action, slot) in enumerate([*script, *[("answer", 0), ("look", 0)] * 2], 1):
@@ -107,7 +107,7 @@ def test_an_answer_always_belongs_to_the_latest_request(script):
             askers[slot].request[:] = waiting[slot] = number
             askers[slot].ask()
         elif action == "look" and taken is None and (pending := server.pending()):
-            taken = pending, -server.requests(pending)
+            taken = pending, -server.requests(pending).astype(np.float32)
         elif action == "answer" and taken:
             server.answer(*taken, version=5)
             taken = None

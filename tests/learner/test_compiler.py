@@ -6,84 +6,102 @@ import pytest
 import torch
 
 from slipring import launch, load_policy
-from slipring.learner import compiler
-from slipring.learner.replay import Replay
-from slipring.learner.updater import Updater
-from tests.parts import Parts
+from slipring.compiling import compiler
+from slipring.compiling.builder import trace
+from tests.parts import filled_updater
 from tests.runs import Launcher, config
 
 KEYS = {"normalize_observations": True, "critic_obs_groups": ["robot", "pixels"]}
 KEYS |= {"actor_obs_groups": ["robot"], "hidden_sizes": [16, 16]}
 
 
-def make_updater(run_dir, device="cpu", **keys):
-    plan = Parts(run_dir, "tasks:Ramp", **KEYS | keys).plan
-    return Updater(plan.algorithm, plan.schema, 8, device, 0), plan.schema
+def make_updater(run_dir, task="tasks:Ramp", **keys):
+    return filled_updater(run_dir, task, **(KEYS if task == "tasks:Ramp" else {}) | keys)
 
 
-def random_replay(schema):
-    torch.manual_seed(0)
-    rows, replay = (
-        torch.zeros(64, schema.nbytes, dtype=torch.uint8),
-        Replay(64, schema.nbytes, "cpu"),
-    )
-    for part in schema.unpack(rows, list).values():
-        for view in part if isinstance(part, list) else [part]:
-            view.copy_(torch.rand(view.shape) * 3 - (0.5 if view.dtype == torch.bool else 0))
-    replay.add(rows)
-    return replay
-
-
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 4e-3)])
-def test_the_compiled_update_matches_the_eager_one(run_dir, precision, tolerance):
-    (eager, schema), (compiled, _) = (make_updater(run_dir, precision=precision) for _ in range(2))
-    replay, start = random_replay(schema), eager.snapshot()
+@pytest.mark.parametrize(
+    ("keys", "tolerance"),
+    [
+        ({"precision": "fp32"}, 1e-5),
+        ({"precision": "bf16"}, 4e-3),
+        ({"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False}, 1e-5),
+    ],
+    ids=["sac", "bf16", "prioritised dqn"],
+)
+def test_the_compiled_update_matches_the_eager_one(run_dir, keys, tolerance):
+    eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
+    start = eager.snapshot()
     compiled.compile()
-    for _ in range(3):
-        eager.update(replay)
-        compiled.update(replay)
-    assert compiled.read_metrics() == pytest.approx(eager.read_metrics(), rel=10 * tolerance)
+    for done in range(3):
+        eager.update(done)
+        compiled.update(done)
+    assert compiled.read_metrics()[0] == pytest.approx(eager.read_metrics()[0], rel=10 * tolerance)
     torch.testing.assert_close(compiled.snapshot(), eager.snapshot(), atol=tolerance, rtol=1e-4)
-    assert not torch.equal(compiled.state["actor.0.weight"], start["actor.0.weight"])
+    trained = next(name for name in start if name.endswith("0.weight"))
+    assert not torch.equal(compiled.state[trained], start[trained])
 
 
 def test_a_library_built_for_several_threads_is_right_with_one(run_dir):
     keys, before = {"hidden_sizes": [256, 256]}, torch.get_num_threads()
-    (eager, schema), (compiled, _) = (make_updater(run_dir, **keys) for _ in range(2))
-    replay = random_replay(schema)
+    eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
     try:
         torch.set_num_threads(3)
         compiled.compile()
         for threads in (3, 1):
             torch.set_num_threads(threads)
-            eager.update(replay)
-            compiled.update(replay)
-            assert compiled.read_metrics() == pytest.approx(eager.read_metrics(), rel=1e-3)
+            eager.update(0)
+            compiled.update(0)
+            assert compiled.read_metrics()[0] == pytest.approx(eager.read_metrics()[0], rel=1e-3)
     finally:
         torch.set_num_threads(before)
 
 
-def test_the_update_reads_no_value_and_makes_no_tensor_on_another_device(run_dir):
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {
+            "atoms": 11,
+            "layer_norm": True,
+            "actor_interval": 2,
+            "cost_budget": 1,
+            "prioritized": True,
+        },
+        {"name": "td3", "task": "tasks:Echo", "kwargs": {"observations": "everything"}},
+        {"task": "tasks:Shop", "heads": 3, "prior_scale": 1, "target": "sarsa"},
+    ],
+)
+def test_an_update_reads_no_value_and_makes_no_tensor_on_another_device(run_dir, keys):
     """Meta tensors have no values, and refuse to mix with CPU tensors of any size."""
-    updater, _ = make_updater(run_dir, precision="bf16")
-    tensors = [tensor.to("meta") for tensor in updater.tensors]
-    nodes = compiler.trace(updater.function, tensors).graph.nodes
-    values = [node.meta["val"] for node in nodes if torch.is_tensor(node.meta.get("val"))]
-    assert {value.device.type for value in values} == {"meta"}
-    products = [node.meta["val"].dtype for node in nodes if "bmm" in node.name]
-    assert set(products) == {torch.bfloat16}
+    updater = make_updater(run_dir, precision="bf16", guarded=True, **keys)
+    products = set()
+    for function, tensors in updater.calls:
+        nodes = trace(function, [tensor.to("meta") for tensor in tensors]).graph.nodes
+        values = [node.meta["val"] for node in nodes if torch.is_tensor(node.meta.get("val"))]
+        assert {value.device.type for value in values} == {"meta"}
+        products |= {node.meta["val"].dtype for node in nodes if "bmm" in node.name}
+    assert products == {torch.bfloat16} or (keys and torch.bfloat16 in products)
+
+
+def test_a_guarded_step_that_is_not_finite_changes_nothing_and_is_counted(run_dir):
+    updater = make_updater(run_dir, guarded=True, prioritized=True, atoms=5)
+    updater.update(0)
+    before, reward = updater.snapshot(), updater._plan.schema.views(updater.replay._rows)["reward"]
+    reward[:64] = torch.nan
+    updater.update(1)
+    after = updater.snapshot() | {"rng.cpu": before["rng.cpu"]}
+    torch.testing.assert_close(after, before, atol=0, rtol=0)
+    metrics, updates, skipped = updater.read_metrics()
+    assert (updates, skipped) == (2, 1) and 0 < metrics["critic_loss"] < 10
 
 
 def test_the_cache_key_follows_the_computation_and_the_processor(run_dir, monkeypatch):
     def key(**keys):
-        updater, _ = make_updater(run_dir, **keys)
-        return compiler.fingerprint(updater.function, updater.tensors)
+        return compiler.fingerprint(*make_updater(run_dir, **keys).calls[0])
 
     assert key() == key(learning_rate=0.5, gamma=0.5, tau=0.5, replay_capacity=7)
     keys = [key(), key(hidden_sizes=[16, 17]), key(precision="bf16")]
-    keys += [key(critic_obs_groups=["pixels", "robot"])]
-    monkeypatch.setattr("slipring.algorithms.adam.BETAS", (0.8, 0.999))
-    keys += [key()]
+    keys += [key(critic_obs_groups=["pixels", "robot"]), key(adam_betas=[0.8, 0.999])]
     monkeypatch.setattr(compiler, "processor_identity", lambda: "another")
     assert len({*keys, key()}) == 6
 
@@ -112,8 +130,8 @@ def test_without_a_working_compiler_the_update_runs_eagerly(run_dir, cxx, words)
 def test_a_warm_start_does_not_import_the_compiler():
     code = """
 import sys, torch
-from slipring.learner.compiler import fingerprint
-fingerprint(lambda x: x.add_(1), [torch.ones(1)])
+from slipring.compiling.compiler import fingerprint
+fingerprint(lambda x: (x.add_(1),), [torch.ones(1)])
 sys.exit("torch._dynamo" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

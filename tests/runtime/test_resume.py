@@ -20,15 +20,22 @@ def grow(run_dir, *totals, **keys):
     return [launch(tree, resume=True) for tree in trees][-1]
 
 
+def held_rows(learner):
+    return learner.updater.read(learner.updater.replay.first, learner.updater.replay.written)
+
+
 def flip(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
 
 
+@pytest.mark.parametrize("prioritized", [False, True])
 @pytest.mark.parametrize("capacity", [70, 1000])
-def test_the_next_update_after_a_resume_equals_the_uninterrupted_one(run_dir, capacity):
-    keys = {"normalize_observations": True, "replay_capacity": capacity}
+def test_the_next_update_after_a_resume_equals_the_uninterrupted_one(
+    run_dir, capacity, prioritized
+):
+    keys = {"normalize_observations": True, "replay_capacity": capacity, "prioritized": prioritized}
     parts = Parts(run_dir, checkpoint_interval_s=1e-6, **keys)
     first = parts.trainer()
     exhaust(first, parts.server(), *parts.collectors())
@@ -36,13 +43,15 @@ def test_the_next_update_after_a_resume_equals_the_uninterrupted_one(run_dir, ca
     wait_for(lambda: exhaust(first) or first.finished)
     learners = first._learner, Parts(run_dir, **keys).trainer()._learner
     for learner in learners:
-        learner.replay.add(next(learners[0].replay.since(0))[:1].clone() * 0)
-        learner.updater.update(learner.replay)
+        learner.updater.add(held_rows(learner)[:1])
+        learner.updater.update(0)
     torch.testing.assert_close(
         *(learner.updater.snapshot() for learner in learners), atol=0, rtol=0
     )
-    assert torch.equal(*(torch.cat(list(learner.replay.since(0))) for learner in learners))
-    assert learners[0].progress == learners[1].progress and learners[1].replay.written == 201
+    assert torch.equal(*map(held_rows, learners))
+    assert (
+        learners[0].progress == learners[1].progress and learners[1].updater.replay.written == 201
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -66,11 +75,11 @@ def test_the_same_command_continues_with_one_unbroken_curve(run_dir, number):
 def test_training_goes_on_during_a_save_but_spares_the_rows_that_it_needs(run_dir):
     parts = Parts(run_dir, replay_capacity=70, checkpoint_interval_s=1e9)
     trainer, others = parts.trainer(), [parts.server(), *parts.collectors()]
-    replay, slow_disk = trainer._learner.replay, threading.Event()
+    replay, slow_disk = trainer._learner.updater.replay, threading.Event()
     while not len(replay):
         exhaust(*others)
         trainer.step()
-    held = torch.cat(list(replay.since(0)))
+    held = held_rows(trainer._learner)
     trainer._saver._thread.submit(slow_disk.wait)
     saving = trainer._saver.save()
     exhaust(trainer, *others)
@@ -219,9 +228,9 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(run_dir):
     text = json.dumps({"format_version": checkpoints.FORMAT_VERSION + 1}).encode()
     (folder / "manifest.json").write_bytes(text)
     (folder / "manifest.crc32").write_text(str(zlib.crc32(text)))
-    with pytest.raises(checkpoints.CheckpointError, match="format version 2"):
+    with pytest.raises(checkpoints.CheckpointError, match="format version 3"):
         load_policy(run_dir)
-    with pytest.raises(ConfigError, match="format version 2"):
+    with pytest.raises(ConfigError, match="format version 3"):
         grow(run_dir, 300)
 
 

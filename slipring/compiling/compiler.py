@@ -1,9 +1,9 @@
-"""Turns a function that updates tensors in place into one compiled graph."""
+"""Turns a function of tensors into one compiled graph."""
 
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +12,43 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from slipring.compiling import builder
+from slipring.compiling.builder import Function, build, trace
 from slipring.ipc.linux import processor_identity
-from slipring.learner import builder
-from slipring.learner.builder import Function, build, trace
+
+__all__ = ["Compiled", "Function", "cache_folder", "compile_calls", "fingerprint"]
+
+# Takes a list of the function's arguments.
+Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slipring"
 
 
-def compile_call(function: Function, tensors: Sequence[Tensor]) -> Callable[[], object]:
-    """A fast `function(*tensors)`. May run it once, and so change the tensors."""
-    if tensors[0].device.type != "cpu":
-        compiled = torch.compile(trace(function, tensors), fullgraph=True, dynamic=False)
-        return partial(compiled, *tensors)
-    library = cache_folder() / f"{fingerprint(function, tensors)}.so"
-    if not library.exists():
-        build(function, tensors, library)
+def compile_calls(calls: Sequence[tuple[Function, Sequence[Tensor]]]) -> list[Compiled]:
+    """A fast form of each function, for tensors shaped and strided like those given.
+
+    May run each once, and so change the tensors.
+    """
+    if calls[0][1][0].device.type != "cpu":
+        return [_on_device(*call) for call in calls]
+    libraries = [cache_folder() / f"{fingerprint(*call)}.so" for call in calls]
+    with ThreadPoolExecutor() as pool:
+        builds = [
+            pool.submit(build, *call, torch.get_num_threads(), library)
+            for call, library in zip(calls, libraries, strict=True)
+            if not library.exists()
+        ]
+    for done in builds:
+        done.result()
     # The runner itself, because the public loader imports the whole compiler, for seconds.
-    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
-    return partial(runner.run, list(tensors))
+    return [torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run for path in libraries]
+
+
+def _on_device(function: Function, tensors: Sequence[Tensor]) -> Compiled:
+    compiled = torch.compile(trace(function, tensors), fullgraph=True, dynamic=False)
+    return lambda inputs: compiled(*inputs)
 
 
 def fingerprint(function: Function, tensors: Sequence[Tensor]) -> str:
@@ -40,7 +57,7 @@ def fingerprint(function: Function, tensors: Sequence[Tensor]) -> str:
     It follows the computation and not the source, so a cached build cannot be stale.
     """
     with _Recorder(tensors) as recorder:
-        function(*tensors)
+        recorder.lines.append(repr([recorder.define(result) for result in function(*tensors)]))
     recipe = Path(builder.__file__).read_bytes()
     machine = (torch.__version__, processor_identity(), torch.get_num_threads(), recipe)
     return hashlib.sha256(repr((machine, recorder.lines)).encode()).hexdigest()[:32]
@@ -51,23 +68,23 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         # Holding each tensor keeps its id from being used again.
         self._numbers: dict[int, tuple[int, Tensor]] = {}
-        self.lines = [repr([self._define(tensor) for tensor in inputs])]
+        self.lines = [repr([self.define(tensor) for tensor in inputs])]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         # Skipping it would import it, which takes over a second.
         return False
 
-    def _define(self, tensor: Tensor) -> str:
+    def define(self, tensor: Tensor) -> str:
         number, _ = self._numbers.setdefault(id(tensor), (len(self._numbers), tensor))
         return f"%{number} {tensor.dtype} {tensor.shape} {tensor.stride()}"
 
     def _mention(self, tensor: Tensor) -> str:
         constant = "" if id(tensor) in self._numbers else repr(tensor.tolist())
-        return self._define(tensor) + constant
+        return self.define(tensor) + constant
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         inputs = tree_map_only(Tensor, self._mention, (args, kwargs))
         result = func(*args, **(kwargs or {}))
-        self.lines.append(repr((str(func), inputs, tree_map_only(Tensor, self._define, result))))
+        self.lines.append(repr((str(func), inputs, tree_map_only(Tensor, self.define, result))))
         return result

@@ -4,6 +4,7 @@ The compiler takes some 200 MB and leaves threads and locks behind, which a lear
 carry all night.
 """
 
+import fcntl
 import os
 import pickle
 import shutil
@@ -14,11 +15,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import torch
 from torch import Tensor
 
-# Updates its arguments in place.
-Function = Callable[..., tuple[()]]
+# Takes tensors, may change them in place, and returns a tuple of new ones.
+Function = Callable[..., tuple[Tensor, ...]]
 
 _OPTIONS: dict[str, Any] = {
     # One graph gains nothing from a pool of compiler processes.
@@ -41,18 +43,24 @@ def trace(function: Function, tensors: Sequence[Tensor]) -> torch.fx.GraphModule
     return tracer(*tensors)
 
 
-def build(function: Function, tensors: Sequence[Tensor], library: Path) -> None:
+def build(function: Function, tensors: Sequence[Tensor], threads: int, library: Path) -> None:
     """Write `library`, for CPU tensors shaped and strided like `tensors`.
 
-    It may run with the calling thread's thread count or a lower one.
+    It may run with so many threads, or fewer.
     """
-    order = (function, list(tensors), torch.get_num_threads(), library)
-    result = subprocess.run(
-        [sys.executable, "-m", __name__],
-        input=pickle.dumps(order),
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        capture_output=True,
-    )
+    order = (function, list(tensors), threads, library)
+    library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Processes that want the same library take turns, and only the first builds it.
+    with library.with_suffix(".lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if library.exists():
+            return
+        result = subprocess.run(
+            [sys.executable, "-m", __name__],
+            input=cloudpickle.dumps(order),
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            capture_output=True,
+        )
     if result.returncode:
         raise BuildError(result.stderr.decode(errors="replace")[-4000:])
 
@@ -65,9 +73,8 @@ def _main() -> None:
     # Inductor writes the thread count into the code unless it equals this, and a learner may want
     # fewer. Its `dynamic_threads` option would put a barrier around even the smallest loop.
     os.cpu_count = lambda: threads
-    library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     built = aot_compile(trace(function, tensors), tuple(tensors), options=_OPTIONS)
-    # Whole or absent, also when two runs build it at once or the power fails.
+    # Whole or absent, also when the power fails.
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         with open(shutil.copy(str(built), folder), "rb") as copy:
             os.fsync(copy.fileno())

@@ -1,0 +1,61 @@
+"""One training run of Slipring or a peer, at a Slipring config's settings, in a fresh process."""
+
+import dataclasses
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from slipring.configs.loader import load_config
+from slipring.health.files import read_metrics
+
+# Each peer's import name, and the module here that drives it.
+PEERS = {
+    "sbx": ("sbx", "baselines"),
+    "sb3": ("stable_baselines3", "baselines"),
+    "torchrl": ("torchrl", "torchrl_sac"),
+}
+_LAUNCH = "import sys, slipring; slipring.launch(sys.argv[1], sys.argv[2:])"
+
+
+def installed_peers() -> list[str]:
+    return [peer for peer, (module, _) in PEERS.items() if importlib.util.find_spec(module)]
+
+
+def train(system: str, preset: str, overrides: list[str], *, device: str = "cpu") -> dict:
+    """The run's summary, with its precision, its curve and the seconds from launch to exit.
+
+    `system` is a peer, "slipring" for the command, or "slipring.launch" for the function.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        summary = Path(folder, "summary.json")
+        ours = [*overrides, f"training.run_dir={folder}", f"training.device={device}"]
+        if system in PEERS:
+            settings = json.dumps(dataclasses.asdict(load_config(preset, overrides)))
+            command = ["-m", f"benchmarks.peers.{PEERS[system][1]}", system, settings, summary]
+        elif system == "slipring.launch":
+            command = ["-c", _LAUNCH, preset, *ours]
+        else:
+            command = ["-m", "slipring.cli.launch_runtime", "--config", preset, *ours]
+        began = time.monotonic()
+        result = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+        seconds = time.monotonic() - began
+        if result.returncode:
+            raise RuntimeError(f"{system} failed:\n{result.stderr[-3000:]}")
+        found = {"precision": "fp32", "seconds": seconds} | json.loads(summary.read_text())
+        if system not in PEERS:
+            lines = read_metrics(Path(folder))
+            described = json.loads(Path(folder, "run_config.json").read_text())
+            found["precision"] = described["resolved"]["precision"]
+            found["curve"] = [(line["env_steps"], line["mean_return"]) for line in lines]
+            found["costs"] = [(m["env_steps"], m["env/cost"]) for m in lines if "env/cost" in m]
+        return found
+
+
+def peer_cache() -> Path:
+    """Slipring keeps its compiled update between runs, so its peers do too."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "slipring-peers")

@@ -1,0 +1,128 @@
+"""What the runtime needs from an algorithm."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from slipring.configs import AlgoConfig
+from slipring.data.layout import ObservationLayout
+from slipring.policies.actions import Actions
+from slipring.policies.network import Network
+from slipring.policies.networks import Tensors
+
+# A `TransitionBatch` whose observations are float32 `[B, D]`: every leaf, in layout order.
+Batch = Any
+
+
+class Update(NamedTuple):
+    # The tensors of the state that change.
+    changed: Tensors
+    # Scalars, by any of the names in `Algorithm.metrics`.
+    metrics: Tensors
+    # How wrong each row's value was, `[B]`. Prioritised replay needs it.
+    errors: Tensor | None = None
+
+
+UpdateFunction = Callable[[Tensors, Batch, Tensor], Update]
+
+
+class Algorithm(abc.ABC):
+    """It holds no tensors: all state is passed in, by name."""
+
+    # Whether it takes a Discrete action space, or a Box.
+    discrete: ClassVar[bool] = False
+    # The `TransitionBatch` fields that the replay stores for it.
+    fields: tuple[str, ...] = (
+        "state",
+        "next_state",
+        "action",
+        "reward",
+        "done",
+        "truncated",
+        "time_diff",
+    )
+    # The names of the scalars that updates report.
+    metrics: tuple[str, ...] = ()
+    # Standard normal values that an update takes for each row.
+    update_noise = 0
+    # Those that `act` takes: new ones in every step, and then ones that last for an episode.
+    act_noise = 0
+    episode_noise = 0
+    # The first is the one that acts.
+    networks: Sequence[Network] = ()
+
+    def __init__(
+        self, config: AlgoConfig, layout: ObservationLayout, actions: Actions, dtype: torch.dtype
+    ) -> None:
+        """Updates multiply in `dtype`. Acting is in float32, so every host of a policy agrees."""
+        self.config, self.layout, self.actions, self.dtype = config, layout, actions, dtype
+
+    @abc.abstractmethod
+    def initial_state(self, generator: torch.Generator) -> Tensors:
+        """Everything that updates change and checkpoints keep, on the CPU."""
+
+    @abc.abstractmethod
+    def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
+        """Mutates nothing, and reads no value on the host."""
+
+    @abc.abstractmethod
+    def act(
+        self, weights: Mapping[str, Tensor], observations: Tensor, noise: Tensor | None
+    ) -> Tensor:
+        """`[B, d]` actions from the actor's raw columns. Without noise, the best guess.
+
+        Where an environment offers them, `unavailable` and `candidates` come as keywords.
+        """
+
+    @property
+    def cycle(self) -> tuple[UpdateFunction, ...]:
+        """The functions that make the updates, in turn."""
+        return (self.update,)
+
+    def delayed(self, other: UpdateFunction, auto: int) -> tuple[UpdateFunction, ...]:
+        """A cycle of `algo.actor_interval` updates: `other`, and last of all `update`."""
+        interval = self.config.actor_interval
+        return (*[other] * ((auto if isinstance(interval, str) else interval) - 1), self.update)
+
+    def advance(self, state: Tensors, batch: Batch) -> Tensors:
+        """What every update changes first: the count in `step`, and the networks' normalisers."""
+        changed = {"step": state["step"] + 1}
+        for network in self.networks:
+            changed |= network.observe(state, batch.state, changed["step"])
+        return changed
+
+    def hyperparameters(self) -> dict[str, float]:
+        """Numbers that updates find as tensors in their state: changing one needs no compile."""
+        return {name: getattr(self.config, name) for name in ("learning_rate", "gamma", "tau")}
+
+    def policy_weights(self, state: Mapping[str, Tensor]) -> Tensors:
+        """The float32 tensors of `state` that `act` reads."""
+        return self.networks[0].own(state)
+
+    def memory(self, batch_size: int) -> int:
+        """About how many bytes the state and one update take."""
+        # Each weight has a gradient, two moments, a new value and perhaps a target.
+        return sum(4 * (6 * net.size + 4 * batch_size * net.units) for net in self.networks)
+
+    def work(self, batch_size: int) -> int:
+        """About how many multiplications one update takes."""
+        # Forwards on both states, and backwards for the inputs and for the weights, at the least.
+        return 5 * batch_size * sum(network.work for network in self.networks)
+
+
+def row_mean(values: Tensor, batch: Batch) -> Tensor:
+    """The mean over the last axis, which is the rows, by their weights if they have any."""
+    return (values if batch.weight is None else values * batch.weight).mean(-1)
+
+
+def as_uniform(normal: Tensor) -> Tensor:
+    """Standard normal noise as uniform noise in [0, 1]."""
+    return torch.special.ndtr(normal)
+
+
+def discount(state: Mapping[str, Tensor], batch: Batch) -> Tensor:
+    """What the next state's value counts for in each row, `[B]`."""
+    return torch.where(batch.done, 0.0, state["gamma"] ** batch.time_diff)

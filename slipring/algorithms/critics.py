@@ -1,0 +1,103 @@
+"""Twin action-value critics, of single values or of distributions over fixed ones."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from slipring.algorithms.adam import Adam
+from slipring.algorithms.algorithm import Algorithm, Batch, Update, discount, row_mean
+from slipring.algorithms.targets import initial_targets, with_targets
+from slipring.configs import ConfigError
+from slipring.policies.network import Network
+from slipring.policies.networks import Tensors
+
+
+class TwinCritic:
+    """Of the two it believes the one that is worse: the smaller value, or for a cost the larger."""
+
+    def __init__(self, name: str, owner: Algorithm, *, cost: bool = False) -> None:
+        config = owner.config
+        self._dtype, self._cost = owner.dtype, cost
+        self._scale = 1.0 if cost else config.reward_scale
+        self._atoms, self._range = None if cost else config.atoms, config.value_range
+        if self._atoms and self._range[0] == self._range[1]:
+            raise ConfigError("algo.value_range", "expected [low, high], with low below high")
+        self.network = Network(
+            name,
+            config,
+            owner.layout,
+            outputs=self._atoms or 1,
+            critic=True,
+            extra_inputs=owner.actions.size,
+            copies=2,
+        )
+        self._adam = Adam(name, config)
+
+    def initial(self, generator: torch.Generator) -> Tensors:
+        weights = self.network.initial(generator)
+        return weights | self._adam.initial(weights) | initial_targets(weights, self.network.name)
+
+    def values(self, weights: Mapping[str, Tensor], observations: Tensor, action: Tensor) -> Tensor:
+        """Both twins' values, `[2, B]`, from the columns of every leaf."""
+        return self._expect(self._outputs(weights, observations, action))
+
+    def first_value(self, weights: Tensors, observations: Tensor, action: Tensor) -> Tensor:
+        """The first twin's values, `[B]`, without the work of the second."""
+        return self.values(self.network.head.first_copy(weights), observations, action)[0]
+
+    def worse(self, twins: Tensor) -> Tensor:
+        return (torch.maximum if self._cost else torch.minimum)(*twins.unbind())
+
+    def fit(
+        self,
+        state: Tensors,
+        batch: Batch,
+        reward: Tensor,
+        next_action: Tensor,
+        bonus: Tensor | float = 0.0,
+    ) -> Update:
+        """One step towards `reward` and the targets' discounted value plus `bonus`."""
+        reward = reward * self._scale
+        ahead = self._outputs(with_targets(state), batch.next_state, next_action)
+        twins, factor = self._expect(ahead), discount(state, batch)
+        wanted = reward + factor * (self.worse(twins) + bonus)
+        if self._atoms:
+            chances = torch.where((twins[0] <= twins[1])[:, None], ahead[0], ahead[1]).softmax(-1)
+            moved = (reward + factor * bonus)[:, None] + factor[:, None] * self._support(ahead)
+            chances = self._project(moved, chances)
+
+        def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
+            outputs = self._outputs(weights, batch.state, batch.action)
+            q = self._expect(outputs)
+            if self._atoms:
+                losses = -(chances * outputs.log_softmax(-1)).sum(-1)
+            else:
+                losses = 0.5 * (q - wanted).square()
+            products = {"q": q.mean(), "errors": (q - wanted).abs().mean(0)}
+            return row_mean(losses, batch).sum(), products
+
+        changed, value, products = self._adam.descend(loss, state)
+        return Update(changed, {"critic_loss": value, "q": products["q"]}, products["errors"])
+
+    def _outputs(self, weights: Mapping[str, Tensor], seen: Tensor, action: Tensor) -> Tensor:
+        return self.network(weights, self.network.select(seen), action, dtype=self._dtype)
+
+    def _support(self, like: Tensor) -> Tensor:
+        low, high = self._range
+        return torch.linspace(low, high, like.shape[-1], device=like.device)
+
+    def _expect(self, outputs: Tensor) -> Tensor:
+        if not self._atoms:
+            return outputs.squeeze(-1)
+        return (outputs.softmax(-1) * self._support(outputs)).sum(-1)
+
+    def _project(self, values: Tensor, chances: Tensor) -> Tensor:
+        """Share each value's chance between the two atoms that it lies between."""
+        (low, high), last = self._range, chances.shape[1] - 1
+        place = ((values - low) * (last / (high - low))).clamp(0, last)
+        # A NaN must not become an index: on a GPU that ends the process.
+        below = place.long().clamp(0, last - 1)
+        upper = chances * (place - below)
+        spread = torch.zeros_like(chances).scatter_add(1, below, chances - upper)
+        return spread.scatter_add(1, below + 1, upper)

@@ -1,0 +1,176 @@
+"""Deep Q-learning: double, dueling, masked, over candidate actions, and as an ensemble."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from slipring.algorithms.adam import Adam
+from slipring.algorithms.algorithm import Algorithm, Batch, Update, as_uniform, discount, row_mean
+from slipring.algorithms.targets import follow, initial_targets, with_targets
+from slipring.data.fields import FIELDS
+from slipring.data.layout import CANDIDATES
+from slipring.policies.actions import ActionChoices
+from slipring.policies.network import Network
+from slipring.policies.networks import Tensors
+
+_TARGET_FIELDS = {"max": (), "sarsa": ("next_action",), "monte_carlo": ("cum_reward",)}
+# Below any value, and finite, so that a state with no available action gives no NaN.
+_NEVER = -1e30
+
+
+class Dqn(Algorithm):
+    discrete = True
+    metrics: tuple[str, ...] = ("critic_loss", "q", "epsilon")
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        assert isinstance(self.actions, ActionChoices)
+        config, self.count = self.config, self.actions.count
+        # A score for each action, and a draw against epsilon; then each episode's acting head.
+        self.act_noise, self.episode_noise = self.count + 1, int(config.heads > 1)
+        offered = [column.name for column in self.layout.offers]
+        within = {name: field["within"][1] for name, field in FIELDS.items() if field["within"]}
+        self.fields += tuple(name for name, offer in within.items() if offer in offered)
+        self.fields += _TARGET_FIELDS[config.target] + ("bootstrap_mask",) * (config.heads > 1)
+        candidates = self.layout.offer(CANDIDATES)
+        shape: dict[str, Any] = {
+            # A candidate is an input; without candidates each action is an output.
+            "outputs": (1 if candidates else self.count) + config.dueling,
+            "extra_inputs": candidates.shape[1] if candidates else 0,
+            "copies": config.heads if config.heads > 1 else None,
+        }
+        self.networks = [Network("q", config, self.layout, **shape)]
+        if config.prior_scale:
+            # Never trained: it keeps the heads apart wherever there are no data yet.
+            self.networks.append(Network("prior", config, self.layout, **shape))
+        self.adam = Adam("q", config)
+
+    def initial_state(self, generator: torch.Generator) -> Tensors:
+        epsilon = 1.0 if self.config.epsilon_steps else self.config.epsilon
+        state = {"step": torch.tensor(0), "epsilon": torch.tensor(epsilon)}
+        for network in self.networks:
+            state |= network.initial(generator)
+        return state | self.adam.initial(state) | initial_targets(state, "q")
+
+    def hyperparameters(self) -> dict[str, float]:
+        config = self.config
+        updates = config.epsilon_steps * (config.updates_per_step or 1) / config.num_envs
+        schedule = {"last_epsilon": config.epsilon, "epsilon_updates": max(1.0, updates)}
+        return super().hyperparameters() | schedule
+
+    def policy_weights(self, state: Mapping[str, Tensor]) -> Tensors:
+        weights = {k: v for network in self.networks for k, v in network.own(state).items()}
+        return weights | {"epsilon": state["epsilon"]}
+
+    def act(
+        self,
+        weights: Mapping[str, Tensor],
+        observations: Tensor,
+        noise: Tensor | None,
+        unavailable: Tensor | None = None,
+        candidates: Tensor | None = None,
+    ) -> Tensor:
+        q, heads = self._q(weights, observations, unavailable, candidates), self.config.heads
+        if noise is None or heads == 1:
+            scores = q.mean(0)
+        else:
+            head = (as_uniform(noise[:, -1]) * heads).long().clamp(max=heads - 1)
+            scores = q[head, torch.arange(len(head), device=q.device)]
+        if noise is not None:
+            explore = as_uniform(noise[:, self.count, None]) < weights["epsilon"]
+            scores = torch.where(explore, noise[:, : self.count], scores)
+        return _best(scores, unavailable).float()
+
+    def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
+        new = self.advance(state, batch)
+        state = state | new
+        wanted = self._wanted(state, batch)
+        offers = batch.curr_unavailable_actions_mask, batch.curr_available_actions
+
+        def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
+            q = _pick(self._trained(weights, batch.state, *offers), batch.action)
+            errors = q - wanted
+            losses = 0.5 * errors.square()
+            if batch.bootstrap_mask is not None:
+                losses = losses * batch.bootstrap_mask.T
+            return row_mean(losses, batch).sum(), {"q": q.mean(), "errors": errors.abs().mean(0)}
+
+        changed, value, products = self.adam.descend(loss, state)
+        done = (new["step"] / state["epsilon_updates"]).clamp(max=1)
+        new["epsilon"] = 1 + done * (state["last_epsilon"] - 1)
+        metrics = {"critic_loss": value, "q": products["q"], "epsilon": new["epsilon"]}
+        return Update(new | changed | follow(state, changed), metrics, products["errors"])
+
+    def _wanted(self, state: Tensors, batch: Batch) -> Tensor:
+        if self.config.target == "monte_carlo":
+            return batch.cum_reward
+        unavailable = batch.next_unavailable_actions_mask
+        ahead = batch.next_state, unavailable, batch.next_available_actions
+        values = self._trained(with_targets(state), *ahead)
+        action = _best(self._trained(state, *ahead) if self.config.double else values, unavailable)
+        if self.config.target == "sarsa":
+            # After a truncation no action was taken, so the best one stands in.
+            action = torch.where(batch.truncated[:, None], action, batch.next_action)
+        return batch.reward + discount(state, batch) * _pick(values, action)
+
+    def _trained(self, weights: Tensors, every: Tensor, *offers: Tensor | None) -> Tensor:
+        return self._q(weights, self.networks[0].select(every), *offers, dtype=self.dtype)
+
+    def _q(
+        self,
+        weights: Mapping[str, Tensor],
+        seen: Tensor,
+        unavailable: Tensor | None = None,
+        candidates: Tensor | None = None,
+        *,
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """Each head's value of each action, `[K, B, A]`."""
+        q, *priors = (self._outputs(net, weights, seen, candidates, dtype) for net in self.networks)
+        for prior in priors:
+            q = q + self.config.prior_scale * prior
+        if not self.config.dueling:
+            return q if candidates is None else q.squeeze(-1)
+        if candidates is None:
+            advantage, value = q[..., :-1], q[..., -1:]
+        else:
+            advantage, value = q[..., 0], _mean(q[..., 1], unavailable)
+        return value + advantage - _mean(advantage, unavailable)
+
+    def _outputs(
+        self,
+        network: Network,
+        weights: Mapping[str, Tensor],
+        seen: Tensor,
+        candidates: Tensor | None,
+        dtype: torch.dtype,
+    ) -> Tensor:
+        """`[K, B, outputs]`, or `[K, B, A, outputs]` with candidates."""
+        x = network.encode(weights, seen)
+        if candidates is not None:
+            x = torch.cat([x[:, None].expand(-1, self.count, -1), candidates], -1)
+        outputs = network.head(weights, x.flatten(0, -2), dtype)
+        return outputs.reshape(self.config.heads, *x.shape[:-1], outputs.shape[-1])
+
+
+def _best(scores: Tensor, unavailable: Tensor | None) -> Tensor:
+    """The index of the best available action, `[..., B, 1]`."""
+    if unavailable is not None:
+        scores = torch.where(unavailable, _NEVER, scores)
+    return scores.argmax(-1, keepdim=True)
+
+
+def _pick(values: Tensor, index: Tensor) -> Tensor:
+    """`[K, B]` of `[K, B, A]`. A comparison fuses where a gather's gradient does not."""
+    chosen = torch.arange(values.shape[-1], device=values.device) == index
+    return torch.where(chosen, values, 0.0).sum(-1)
+
+
+def _mean(values: Tensor, unavailable: Tensor | None) -> Tensor:
+    """Over the available actions, so that padding changes nothing."""
+    if unavailable is None:
+        return values.mean(-1, keepdim=True)
+    count = (~unavailable).sum(-1, keepdim=True).clamp(min=1)
+    return torch.where(unavailable, 0.0, values).sum(-1, keepdim=True) / count

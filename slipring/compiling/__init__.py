@@ -1,0 +1,1 @@
+"""Functions of tensors as compiled and captured graphs."""

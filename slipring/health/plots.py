@@ -1,0 +1,109 @@
+"""Curves of one or many runs, with bands over seeds."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from slipring.health.console import printable
+from slipring.health.files import NotARunError, describe, read_metrics
+
+POINTS = 300
+COLUMNS = 3
+# Runs that differ only in these are seeds of one experiment.
+_INCIDENTAL = ("training.seed", "training.run_dir")
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+    @classmethod
+    def of(cls, points: Iterable[Sequence[Any]]) -> Self:
+        known = np.array([point for point in points if None not in point], float).reshape(-1, 2)
+        return cls(*known.T)
+
+
+def plot_runs(run_dirs: Sequence[Path], metric: str, out: Path) -> None:
+    metrics, curves = [read_metrics(path) for path in run_dirs], dict[Any, Any]()
+    if not any(isinstance(line.get(metric), int | float) for lines in metrics for line in lines):
+        known = {
+            k
+            for lines in metrics
+            for m in lines
+            for k, v in m.items()
+            if isinstance(v, int | float)
+        }
+        raise NotARunError(
+            f"no values of {metric!r}; there are: {', '.join(sorted(known)) or 'none'}"
+        )
+    for label, lines in zip(_labels(run_dirs), metrics, strict=True):
+        for axis, key in (("steps", "env_steps"), ("seconds", "wall_seconds")):
+            curve = Curve.of((line[key], line.get(metric)) for line in lines)
+            curves.setdefault((metric, axis), {}).setdefault(label, []).append(curve)
+    draw_panels(curves, out)
+
+
+def _labels(run_dirs: Sequence[Path]) -> list[str]:
+    """Each run's experiment, by the settings that tell it from the others."""
+    configs = [
+        {
+            f"{section}.{key}": json.dumps(value).strip('"')
+            for section, entries in describe(path)["config"].items()
+            for key, value in entries.items()
+        }
+        for path in run_dirs
+    ]
+    shared = [key for key in configs[0] if all(key in config for config in configs)]
+    varied = [k for k in shared if k not in _INCIDENTAL and len({c[k] for c in configs}) > 1]
+    labels = []
+    for config in configs:
+        task = config["env.factory" if config["env.id"] == "null" else "env.id"]
+        rest = [
+            f"{k.partition('.')[2]}={config[k]}"
+            for k in varied
+            if k not in ("env.id", "env.factory", "algo.name")
+        ]
+        labels.append(", ".join([f"{config['algo.name']} on {task}", *rest]))
+    return labels
+
+
+def draw_panels(
+    panels: Mapping[tuple[str, str], Mapping[str, Sequence[Curve]]], out: str | os.PathLike[str]
+) -> None:
+    """Panels by title and x label. Curves under one label become a mean and a band."""
+    from matplotlib import rc_context, ticker
+    from matplotlib.figure import Figure
+
+    columns = min(COLUMNS, len(panels))
+    rows = -(-len(panels) // columns)
+    # Users' names are text, and not formulas.
+    with rc_context({"text.parse_math": False}):
+        figure = Figure((4.4 * columns + 1, 3.0 * rows + 0.8), layout="constrained")
+        for place, ((title, unit), groups) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(rows, columns, place, title=printable(title), xlabel=unit)
+            for label, curves in groups.items():
+                _band(axes, label, [curve for curve in curves if len(curve.x)])
+            axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+            axes.grid(alpha=0.25)
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.legend(fontsize="small", frameon=False)
+        figure.savefig(out, dpi=90)
+
+
+def _band(axes: Any, label: str, curves: Sequence[Curve]) -> None:
+    """From the lowest seed to the highest. One that has ended keeps its last value."""
+    if not curves:
+        return
+    label = printable(label if len(label) < 60 else f"{label[:59]}…")
+    label += f" ({len(curves)} seeds)" * (len(curves) > 1)
+    if len(curves) == 1:
+        axes.plot(*curves[0], label=label, marker="." if len(curves[0].x) < 20 else None)
+        return
+    x = np.linspace(max(c.x[0] for c in curves), max(c.x[-1] for c in curves), POINTS)
+    values = np.array([np.interp(x, *curve) for curve in curves])
+    (line,) = axes.plot(x, values.mean(0), label=label)
+    axes.fill_between(x, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, lw=0)

@@ -1,0 +1,72 @@
+"""Prioritised sampling: a tree of sums with 32 children to a node, in tensors.
+
+A draw and an update each touch one row of 32 for each level, so a batch costs the logarithm of the
+replay's size. Parents are summed again from their children, so rounding never builds up.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from slipring.data.layout import round_up
+
+FAN = 32
+# Added to an error, so that no row is left out for good.
+FLOOR = 1e-6
+
+
+class Priorities:
+    """One for each place in a replay. A place that holds no row has zero."""
+
+    def __init__(self, capacity: int, device: str) -> None:
+        # The leaves come first, and the last level is one node's children.
+        self.levels = [torch.zeros(round_up(capacity, FAN), device=device)]
+        while len(self.levels[-1]) > FAN:
+            size = round_up(len(self.levels[-1]) // FAN, FAN)
+            self.levels.append(torch.zeros(size, device=device))
+        # The highest so far, which a new row gets.
+        self.highest = torch.ones((), device=device)
+
+    def fill(self, places: slice, values: Tensor | float) -> None:
+        start, stop = places.start, places.stop
+        self.levels[0][start:stop] = values
+        for children, parents in itertools.pairwise(self.levels):
+            start, stop = start // FAN, -(-stop // FAN)
+            torch.sum(children.view(-1, FAN)[start:stop], 1, out=parents[start:stop])
+
+
+def draw(
+    index: Tensor, weight: Tensor, uniform: Tensor, exponent: Tensor, *levels: Tensor
+) -> tuple[()]:
+    """Fill `index` with one place from each equal slice of the total, and `weight` to suit."""
+    count, places = len(index), torch.arange(FAN, device=index.device)
+    mass = (torch.arange(count, device=index.device) + uniform) * (levels[-1].sum() / count)
+    node = torch.zeros_like(index)
+    for level in reversed(levels):
+        children = level.view(-1, FAN)[node]
+        before = children.cumsum(1) - children
+        # The last child that begins at or below the mass and is not empty: however the sums
+        # round, that is a place with a row.
+        pick = torch.where((before <= mass[:, None]) & (children > 0), places, 0).amax(1)
+        first = torch.where(children > 0, places, FAN).amin(1) % FAN
+        pick = torch.maximum(pick, first)
+        mass = mass - before.gather(1, pick[:, None])[:, 0]
+        node = node * FAN + pick
+    chosen = levels[0][node]
+    index.copy_(node)
+    weight.copy_((chosen.min() / chosen) ** exponent)
+    return ()
+
+
+def reassess(
+    index: Tensor, errors: Tensor, exponent: Tensor, highest: Tensor, levels: Sequence[Tensor]
+) -> None:
+    """Set the priorities of a drawn batch from its errors."""
+    values = torch.where(errors.isfinite(), (errors + FLOOR) ** exponent, levels[0][index])
+    highest.copy_(torch.maximum(highest, values.max()))
+    levels[0].index_put_((index,), values)
+    for children, parents in itertools.pairwise(levels):
+        index = index // FAN
+        parents.index_put_((index,), children.view(-1, FAN)[index].sum(1))

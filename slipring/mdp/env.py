@@ -1,0 +1,203 @@
+"""A simulator and components, joined into an ordinary vector environment."""
+
+import difflib
+import traceback
+from collections.abc import Mapping
+from typing import Any, ClassVar, Protocol
+
+import torch
+from gymnasium.vector import AutoresetMode
+from torch import Tensor
+
+from slipring.compiling.compiler import Compiled, compile_calls
+from slipring.configs import ConfigError
+from slipring.data.layout import OFFER_KEYS, PLAIN_KEY
+from slipring.mdp.combiners import GRACE_STEPS
+from slipring.mdp.component import ComponentError, MdpComponent
+from slipring.mdp.graph import KINDS, Outputs, Rules, TaskGraph, as_terms
+from slipring.mdp.paths import forget
+from slipring.mdp.spaces import space_of
+from slipring.mdp.stateful import ObservationView, StatefulReward
+
+Components = Mapping[str, MdpComponent | Mapping[str, Any]]
+
+
+class Simulator(Protocol):
+    """It may also have `benchmark`, `[N]` integers that number the problems; `render`; `close`."""
+
+    num_envs: int
+    device: str
+    # Of one environment.
+    action_space: Any
+    # Up to date after every call. Its fields keep their shapes, and are all set after a reset.
+    context: Any
+
+    def seed(self, seed: int) -> None: ...
+    def reset(self, mask: Tensor) -> None: ...
+    def step(self, actions: Tensor) -> None: ...
+
+
+class ComponentEnv:
+    """Takes and returns tensors on the simulator's device, and resets in the same step."""
+
+    metadata: ClassVar = {"autoreset_mode": AutoresetMode.SAME_STEP}
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        *,
+        observations: MdpComponent | Components,
+        rewards: Mapping[str, MdpComponent | StatefulReward | Mapping[str, Any]],
+        terminations: Components | None = None,
+        evaluations: Components | None = None,
+        infos: Components | None = None,
+        views: Components | None = None,
+        max_episode_steps: int | None = None,
+        grace_steps: int = GRACE_STEPS,
+        region_weights: Tensor | None = None,
+    ) -> None:
+        """`infos` go into `info`, as `cost` or `action_mask` do. `views` are further observations
+        that only stateful rewards see, computed when one asks."""
+        self.simulator, self.num_envs, self.device = simulator, simulator.num_envs, simulator.device
+        self._plain = isinstance(observations, MdpComponent)
+        named = (
+            {PLAIN_KEY: observations} if isinstance(observations, MdpComponent) else observations
+        )
+        given = (named, infos, rewards, terminations, evaluations, views)
+        self.terms = dict(zip((*KINDS, "view"), map(as_terms, given), strict=True))
+        self._rules = Rules(max_episode_steps=max_episode_steps, grace_steps=grace_steps)
+        self._steps = torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
+        self._episodes = torch.zeros_like(self._steps)
+        regions = torch.as_tensor(1.0 if region_weights is None else region_weights)
+        self._regions = regions.float().to(self.device).contiguous()
+        self._assemble()
+        self.single_action_space = simulator.action_space
+        self.single_observation_space = space_of(self.reset(seed=0)[0])
+
+    def _assemble(self) -> None:
+        self._graph = TaskGraph(self.terms, self._rules, self._steps.device)
+        self._viewed = self.terms["observation"] | self.terms["view"]
+        self._stateful = [t for t in self.terms["reward"].values() if isinstance(t, StatefulReward)]
+        self._compiled: Compiled | None = None
+
+    def override(self, changes: Mapping[str, Any]) -> None:
+        """Set constants, by component. Where a name is used twice, put its kind before it."""
+        places = {
+            f"{kind}.{name}": (kind, name) for kind, own in self.terms.items() for name in own
+        }
+        kinds = self.terms.keys() - {name for _, name in places.values()}
+        for label, values in changes.items():
+            if label in kinds and isinstance(values, Mapping):
+                for name, constants in values.items():
+                    self._override(f"{label}.{name}", constants, places)
+            else:
+                self._override(label, values, places)
+        self._assemble()
+        self.single_observation_space = space_of(self.reset(seed=0)[0])
+
+    def _override(self, label: str, values: Any, places: Mapping[str, tuple[str, str]]) -> None:
+        key = f"env.components.{label}"
+        found = [full for full, (_, name) in places.items() if label in (full, name)]
+        if not found:
+            names = [name for _, name in places.values()]
+            nearest = difflib.get_close_matches(label, names, 1, 0)[0]
+            raise ConfigError(key, f"no such component; the nearest is {nearest}")
+        if len(found) > 1:
+            raise ConfigError(key, f"names several components; write {' or '.join(found)}")
+        if not isinstance(values, Mapping):
+            raise ConfigError(key, "expected constants by name, such as `weight: 2`")
+        kind, name = places[found[0]]
+        try:
+            if isinstance(term := self.terms[kind][name], StatefulReward):
+                term.set_params(values)
+            else:
+                term = self.terms[kind][name] = term.with_params(values)
+        except ComponentError as error:
+            raise ConfigError(key, str(error)) from None
+        if "weight" in values and term.metadata.multiplicative:
+            raise ConfigError(key, "is multiplicative, so a weight would change nothing")
+
+    def compile(self) -> None:
+        """Make all components one graph. If that fails, they go on eagerly and the log says why."""
+        inputs = self._inputs(None)
+        try:
+            (self._compiled,) = compile_calls([(self._graph, inputs)])
+        except Exception:
+            traceback.print_exc()
+            print("The components could not be compiled, so they run eagerly.")
+        self._signature = [(tensor.shape, tensor.dtype) for tensor in inputs]
+
+    def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self.simulator.seed(seed)
+        outputs = self._restart(torch.ones_like(self._steps, dtype=torch.bool))
+        return self._observed(outputs), outputs.infos
+
+    def step(self, actions: Tensor) -> tuple[Any, Tensor, Tensor, Tensor, dict[str, Any]]:
+        self.simulator.step(actions)
+        self._steps += 1
+        shown = outputs = self._evaluate(self._look())
+        info: dict[str, Any] = {
+            "log": dict(zip(self._graph.logged, outputs.means.unbind(), strict=True))
+        }
+        info |= outputs.infos
+        # On a GPU, asking whether any episode ended would cost more than resetting none.
+        if not outputs.ended.is_cpu or outputs.ended.any():
+            shown, offers = self._restart(outputs.ended), info.keys() & OFFER_KEYS.values()
+            info["final_obs"] = self._observed(outputs)
+            info["final_info"] = {key: info[key] for key in offers}
+            info |= {key: shown.infos[key] for key in offers}
+        return self._observed(shown), outputs.reward, outputs.terminated, outputs.truncated, info
+
+    def _observed(self, outputs: Outputs) -> Any:
+        return outputs.observations[PLAIN_KEY] if self._plain else outputs.observations
+
+    def _look(self) -> ObservationView:
+        forget(self.simulator.context)
+        return ObservationView(self.simulator.context, self._viewed)
+
+    def _restart(self, mask: Tensor) -> Outputs:
+        self.simulator.reset(mask)
+        self._steps.masked_fill_(mask, 0)
+        view = self._look()
+        # With no benchmarks, each episode is a problem of its own.
+        self._episodes = self._episodes + mask
+        for reward in self._stateful:
+            benchmark = getattr(self.simulator, "benchmark", self._episodes)
+            reward.reset(torch.as_tensor(benchmark, device=self.device), view, mask)
+        return self._evaluate(None)
+
+    def _inputs(self, view: ObservationView | None) -> list[Tensor]:
+        """Without a `view`, no step was taken, and stateful rewards are not asked."""
+        context, graph = self.simulator.context, self._graph
+        values = [component.read(context, path) for path, component in graph.paths.items()]
+        values += graph.tensors.values()
+        for term in graph.outside.values():
+            if isinstance(term, MdpComponent):
+                values.append(term.compute(context))
+            else:
+                values.append((self._steps if view is None else term(view)).double())
+        tensors = (torch.as_tensor(value, device=self.device).contiguous() for value in values)
+        return [self._steps, self._regions, *tensors]
+
+    def _evaluate(self, view: ObservationView | None) -> Outputs:
+        inputs = self._inputs(view)
+        if self._compiled is None:
+            return self._graph.name(self._graph(*inputs))
+        # Compiled code would read them as they were, and beyond their ends.
+        if (signature := [(tensor.shape, tensor.dtype) for tensor in inputs]) != self._signature:
+            names = ["", "", *self._graph.paths, *self._graph.tensors, *self._graph.outside]
+            name, old, new = next(
+                t for t in zip(names, self._signature, signature, strict=True) if t[1] != t[2]
+            )
+            raise ComponentError(
+                f"{name} changed from {old} to {new}; it must keep its shape and type"
+            )
+        return self._graph.name(self._compiled(inputs))
+
+    def render(self) -> Any:
+        return self.simulator.render() if hasattr(self.simulator, "render") else None
+
+    def close(self) -> None:
+        if hasattr(self.simulator, "close"):
+            self.simulator.close()

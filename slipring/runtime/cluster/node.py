@@ -1,0 +1,155 @@
+"""A collector node: one machine's collectors and server, with this in the learner's place."""
+
+import dataclasses
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slipring.configs import resolve_inference_placement
+from slipring.health.roster import Roster
+from slipring.ipc.arena import Fence
+from slipring.ipc.channels import Channels, Phase, split_evenly
+from slipring.ipc.control import Record
+from slipring.ipc.ingress import IngressReader, Slot
+from slipring.ipc.linux import usable_cores
+from slipring.ipc.weight_board import WeightWriter
+from slipring.learner.pacing import Pacing
+from slipring.runtime import machine
+from slipring.runtime.crew import PASS_S, Crew
+from slipring.runtime.jobs import Jobs, Site
+from slipring.runtime.plan import Plan
+from slipring.runtime.worker import HEARTBEAT_S
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parcel:
+    """All that a node has had since the last one."""
+
+    slots: list[Slot]
+    steps_taken: int
+    rows_skipped: int
+    restarts: int
+    # Episode totals, logged scalars and notices.
+    records: list[Record]
+    # Twice a second, the health of its processes.
+    processes: list[dict[str, Any]] | None
+    drained: bool
+    error: str | None
+
+
+class Node:
+    """`grant` and `take` may run at once, on two threads, but neither beside itself."""
+
+    def __init__(self, plan: Plan, launch: int, site: Site, envs: int) -> None:
+        training, cores = plan.config.training, min(usable_cores(), plan.node_cpus or 1)
+        if isinstance(count := training.num_collectors, str):
+            count = machine.num_collectors(training, envs, cores, "cpu")
+        shares = split_evenly(envs, min(count, envs))
+        self._folder = Path(tempfile.mkdtemp(prefix=f"slipring-{site.prefix}"))
+        (self._folder / "logs").mkdir()
+        rows = min(plan.settings.replay_ingress_slot_rows, envs)
+        settings = dataclasses.replace(plan.settings, replay_ingress_slot_rows=rows)
+        self._channels = channels = Channels(settings, plan.sizes, shares)
+        plan = dataclasses.replace(
+            plan, placement=resolve_inference_placement(learner_device="cpu")
+        )
+        jobs = Jobs(plan, channels, self._folder, launch, site)
+        self.roster, self._records = Roster(), list[Record]()
+        self._crew = Crew(training, self)
+        self._crew.add(lambda _: [[jobs.server()]])
+        self._collectors = [
+            self._crew.add(partial(jobs.collector_alone, index)) for index in range(len(shares))
+        ]
+        self._rings = list(map(IngressReader, channels.ingress, channels.collector_bells))
+        self._board, self._fence = WeightWriter(channels.weights), Fence()
+        self._limit, self._draining = 0, False
+        self._error: str | None = None
+        self._told = (0, 0, 0)
+        self._watched_at = self._reported_at = 0.0
+
+    def receive(self, record: Record) -> None:
+        self.roster.hear(record)
+        if record["kind"] in ("episodes", "scalars", "notice"):
+            self._records.append(record)
+
+    def notice(self, text: str) -> None:
+        self._records.append({"kind": "notice", "text": text})
+
+    def log(self, name: str) -> Path:
+        return self._folder / "logs" / f"{name}.log"
+
+    def grant(
+        self, limit: int, use_policy: bool, draining: bool, version: int, weights: np.ndarray | None
+    ) -> None:
+        """Let the collectors deliver `limit` steps in all."""
+        if weights is not None:
+            self._board.draft()[:] = weights
+            self._board.publish(version)
+        self._channels.use_policy.array()[0] = use_policy
+        self._limit, self._draining = limit, draining
+        self._channels.learner_bell.ring()
+
+    def take(self) -> Parcel:
+        """Returns once there are rows, or a report is due. The node is supervised meanwhile."""
+        while True:
+            drained, slots = self._supervise(), self._read()
+            self._extend_credit()
+            due = time.monotonic() - self._reported_at >= HEARTBEAT_S
+            if slots or due or drained or self._error:
+                break
+            self._channels.learner_bell.wait(PASS_S)
+        counts = [ring.counts() for ring in self._channels.ingress]
+        taken, skipped = sum(c.steps_taken for c in counts), sum(c.rows_skipped for c in counts)
+        before, self._told = self._told, (taken, skipped, self.roster.restarts)
+        records, self._records = self._records, []
+        return Parcel(
+            slots=slots,
+            steps_taken=taken - before[0],
+            rows_skipped=skipped - before[1],
+            restarts=self.roster.restarts - before[2],
+            records=records,
+            processes=self._processes() if due else None,
+            drained=drained,
+            error=self._error,
+        )
+
+    def _supervise(self) -> bool:
+        """Whether the collectors have handed over their last rows and ended."""
+        crew = self._crew
+        if time.monotonic() - self._watched_at >= PASS_S:
+            self._watched_at = time.monotonic()
+            if not self._draining:
+                crew.start_missing()
+            elif self._channels.phase.array()[0] == Phase.RUN:
+                self._channels.enter(Phase.DRAIN)
+            for post in self._collectors if self._draining else ():
+                if crew.state(post) == "starting":
+                    crew.vacate(post)
+            for failure in crew.watch(0):
+                self._error = self._error or (None if self._draining else crew.restart(failure))
+        return self._draining and not any(post.lives for post in self._collectors)
+
+    def _read(self) -> list[Slot]:
+        slots = []
+        for ring in self._rings:
+            while (slot := ring.peek()) is not None:
+                slots.append(slot._replace(rows=slot.rows.copy()))
+                ring.release(slot)
+        return slots
+
+    def _extend_credit(self) -> None:
+        channels, delivered = self._channels, [ring.steps for ring in self._rings]
+        pacing = Pacing(num_envs=1, updates_per_step=1, learning_starts=0, total_steps=self._limit)
+        credit, present = channels.credit.array().tolist(), [False] * len(delivered)
+        channels.grant(
+            pacing.extend(sum(delivered), delivered, credit, channels.envs, present), self._fence
+        )
+
+    def _processes(self) -> list[dict[str, Any]]:
+        self._reported_at = time.monotonic()
+        return self._channels.with_fill(self.roster.as_json())

@@ -1,0 +1,230 @@
+"""The launcher's end of a cluster. To the learner, each node is one collector with one ring.
+
+A node's rows come as the result of one call, which Ray makes at most once, so none can come twice.
+A node may only take steps that it has credit for, which bounds both the rows in flight and the
+cost of losing it.
+"""
+
+import itertools
+import time
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from slipring.collectors.seeds import pair
+from slipring.ipc.arena import Fence
+from slipring.ipc.channels import Channels, Phase
+from slipring.ipc.control import Report
+from slipring.ipc.ingress import IngressWriter, Slot
+from slipring.ipc.weight_board import WeightReader
+from slipring.runtime.cluster.node import Node, Parcel
+from slipring.runtime.cluster.survey import join
+from slipring.runtime.jobs import Site
+from slipring.runtime.plan import Plan
+from slipring.runtime.restarts import RestartPolicy
+
+# A node answers twice a second. After this long, others may use its credit.
+ABSENT_S = 4.0
+# How long a node may wait for a place before the run says so.
+PLACING_S = 30.0
+
+
+class NodeError(RuntimeError):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelayPlan:
+    plan: Plan
+    launch: int
+    epoch: int
+
+
+class _Link:
+    """One node, through all its lives."""
+
+    def __init__(
+        self, order: RelayPlan, index: int, group: Any, channels: Channels, report: Report
+    ) -> None:
+        self._order, self._index, self._group = order, index, group
+        self._channels, self._report, self._name = channels, report, f"node-{index}"
+        self._absent = channels.absent.array()
+        self._ingress = IngressWriter(channels.ingress[index], channels.learner_bell)
+        self._policy = RestartPolicy(
+            max_restarts=order.plan.config.training.max_restarts, hang_timeout_s="auto"
+        )
+        self._lives, self._processes = itertools.count(), list[dict[str, Any]]()
+        self._backlog: deque[Slot] = deque()
+        self._received = self._ingress.steps
+        self.finished = self._drained = False
+        self._place()
+
+    def _place(self) -> None:
+        order, envs, index = self._order, self._channels.envs, self._index
+        life = pair(order.epoch, next(self._lives))
+        site = Site(prefix=f"{self._name}.", first_env=sum(envs[:index]), life=life)
+        self._actor = (
+            ray.remote(Node)
+            .options(
+                num_cpus=order.plan.node_cpus,
+                max_concurrency=2,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
+            )
+            .remote(order.plan, order.launch, site, envs[index])
+        )
+        # A life counts its steps from here, and has had credit up to `_granted` of the ring's.
+        self._base = self._granted = self._received
+        self._sent: tuple[Any, ...] = (None,) * 4
+        self._granting: Future[None] | None = None
+        self._taking: Future[Parcel] | None = None
+        self._placed, self._asked_at = False, time.monotonic()
+        self._set_absent(True)
+
+    def _call(self, method: Any, *arguments: Any) -> Future[Any]:
+        future = method.remote(*arguments).future()
+        future.add_done_callback(lambda _: self._channels.collector_bells[0].ring())
+        return future
+
+    def _set_absent(self, absent: bool) -> None:
+        if self._absent[self._index] != absent:
+            self._absent[self._index] = absent
+            self._channels.learner_bell.ring()
+
+    def step(
+        self, credit: int, use_policy: bool, draining: bool, version: int, weights: Any
+    ) -> bool:
+        busy = False
+        try:
+            if self._taking and self._taking.done():
+                taking, self._taking, busy = self._taking, None, True
+                self._unpack(taking.result())
+            if self._granting and self._granting.done():
+                granting, self._granting = self._granting, None
+                granting.result()
+        except RayError as error:
+            self._lose(error, replace=not draining)
+        flushed = self._forward()
+        if draining and self._absent[self._index] and not self._drained:
+            self._write_off()
+        if self._drained:
+            self.finished = flushed
+            return busy
+        if flushed and not self._taking:
+            self._taking, self._asked_at = self._call(self._actor.take), time.monotonic()
+        wanted = (credit - self._base, use_policy, draining, version)
+        if self._placed and not self._granting and wanted != self._sent:
+            fresh = weights if version != self._sent[3] else None
+            self._granting, self._sent = self._call(self._actor.grant, *wanted, fresh), wanted
+            self._granted = max(self._granted, credit)
+        self._mind_silence()
+        return busy
+
+    def _unpack(self, parcel: Parcel) -> None:
+        if self._placed and self._absent[self._index]:
+            self._report("notice", text=f"{self._name} answers again.")
+        self._placed = True
+        self._set_absent(False)
+        self._ingress.count(parcel.steps_taken, parcel.rows_skipped)
+        self._backlog += parcel.slots
+        self._received += sum(slot.steps for slot in parcel.slots)
+        for record in parcel.records:
+            self._report(**{k: v for k, v in record.items() if k not in ("name", "epoch")})
+        if parcel.processes or parcel.restarts:
+            self._processes = parcel.processes or self._processes
+            self._tell(parcel.restarts)
+        if parcel.error:
+            raise NodeError(parcel.error)
+        self._drained = parcel.drained
+
+    def _forward(self) -> bool:
+        """Move the backlog into the ring. False while the ring is full."""
+        while self._backlog and self._ingress.push():
+            self._ingress.offer(*self._backlog.popleft())
+        return not self._backlog and self._ingress.flush()
+
+    def _tell(self, restarts: int = 0, state: str | None = None) -> None:
+        entries = [entry | {"state": state or entry["state"]} for entry in self._processes]
+        self._report("node", index=self._index, processes=entries, restarts=restarts)
+
+    @property
+    def _label(self) -> str:
+        return f"{self._name} ({self._processes[0]['node']})" if self._processes else self._name
+
+    def _mind_silence(self) -> None:
+        silent = time.monotonic() - self._asked_at if self._taking else 0.0
+        if self._placed and silent > ABSENT_S and not self._absent[self._index]:
+            self._set_absent(True)
+            self._tell(state="silent")
+            self._report("notice", text=f"{self._label} does not answer; training goes on.")
+        elif not self._placed and silent > PLACING_S:
+            self._asked_at = float("inf")
+            room = f"a node of its own with {self._order.plan.node_cpus} free CPUs"
+            self._report("notice", text=f"{self._name} waits until Ray has {room}.")
+
+    def _write_off(self) -> None:
+        """Count all the credit that this life still had as steps taken, and so as lost."""
+        self._ingress.count(max(0, self._granted - self._received), 0)
+        self._taking = self._granting = None
+        self._drained = True
+        ray.kill(self._actor)
+
+    def _lose(self, error: RayError, *, replace: bool) -> None:
+        self._write_off()
+        message = f"{self._label} was lost: {str(error).strip()[-2000:]}"
+        self._tell(1, "lost")
+        if not replace:
+            self._report("notice", text=message)
+        elif self._policy.failed(message, time.monotonic()) is None:
+            limit = f"training.max_restarts={self._policy.max_restarts}"
+            raise NodeError(
+                f"{self._name} failed beyond {limit}. At first, {self._policy.first_cause}"
+            )
+        else:
+            self._report("notice", text=f"{message}\nIt is replaced when Ray has room.")
+            self._drained = False
+            self._place()
+
+
+class Relay:
+    state, waiting_on, doing = "running", "nodes", "relay"
+
+    def __init__(self, order: RelayPlan, channels: Channels, report: Report) -> None:
+        plan, self._channels, self._fence = order.plan, channels, Fence()
+        join(str(plan.config.cluster.address))
+        # Ray keeps the nodes apart, and finds a lost one's bundle another.
+        bundles = [{"CPU": float(plan.node_cpus or 1)}] * plan.num_collectors
+        group = ray.util.placement_group(bundles, "STRICT_SPREAD")
+        self._links = [_Link(order, i, group, channels, report) for i in range(len(bundles))]
+        self._board = WeightReader(channels.weights)
+        self._staged = np.zeros(plan.sizes.policy_size, np.float32)
+        self._version, self._weights = -1, None
+        self._credit, self._use_policy = channels.credit.array(), channels.use_policy.array()
+        self._phase = channels.phase.array()
+        self.finished = False
+
+    def step(self) -> bool:
+        # Credit first: it is granted only after the weights that it is meant for.
+        credit = self._credit.tolist()
+        self._fence()
+        use_policy, draining = bool(self._use_policy[0]), int(self._phase[0]) != Phase.RUN
+        if (version := self._board.read(self._staged)) is not None:
+            # Stored once, however many nodes fetch it.
+            self._version, self._weights = version, ray.put(self._staged)
+        busy = [
+            link.step(own, use_policy, draining, self._version, self._weights)
+            for link, own in zip(self._links, credit, strict=True)
+        ]
+        self.finished = all(link.finished for link in self._links)
+        return any(busy)
+
+    def stats(self) -> dict[str, Any]:
+        return {"nodes_present": int((~self._channels.absent.array()).sum())}
+
+    def close(self) -> None:
+        ray.shutdown()

@@ -1,0 +1,181 @@
+"""The processes of one machine: started, watched, and replaced when they fail."""
+
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Protocol
+
+from slipring.configs import TrainingConfig
+from slipring.health.roster import Roster
+from slipring.health.workers import WorkerHealth
+from slipring.ipc.control import Inbox, Record
+from slipring.runtime.process import Process
+from slipring.runtime.restarts import STOPPED_S, RestartPolicy
+from slipring.runtime.worker import HEARTBEAT_S, Job
+
+PASS_S = 0.05
+# How long a last record may trail its sender's exit.
+LAST_WORDS_S = 0.5
+
+_SLOW = "If it was only slow, raise training.hang_timeout_s."
+
+
+class Listener(Protocol):
+    roster: Roster
+
+    def receive(self, record: Record) -> None: ...
+    def notice(self, text: str) -> None: ...
+    def log(self, name: str) -> Path: ...
+
+
+@dataclass(kw_only=True)
+class _Life:
+    process: Process
+    # Its workers, the main one first.
+    names: list[str]
+    stopped_s: float = 0.0
+    exited_s: float = 0.0
+
+
+@dataclass(kw_only=True, eq=False)
+class Post:
+    """Processes that live and are replaced together: one, but for a team of learners."""
+
+    # Each process's jobs, for a given epoch.
+    jobs: Callable[[int], list[list[Job]]]
+    policy: RestartPolicy
+    # Called when its processes are gone.
+    vacated: Callable[[], None]
+    names: list[str]
+    lives: list[_Life] = field(default_factory=list)
+    epoch: int = -1
+    start_at: float = 0.0
+
+
+@dataclass(frozen=True)
+class Failure:
+    post: Post
+    message: str
+    fatal: bool = False
+
+
+class Crew:
+    def __init__(self, training: TrainingConfig, listener: Listener) -> None:
+        self._training, self._listener, self._roster = training, listener, listener.roster
+        self._inbox, self._before = Inbox(), time.monotonic()
+        self.posts: list[Post] = []
+        # How much time the last pass counted.
+        self.elapsed = 0.0
+
+    def add(
+        self, jobs: Callable[[int], list[list[Job]]], vacated: Callable[[], None] = lambda: None
+    ) -> Post:
+        policy = RestartPolicy(
+            max_restarts=self._training.max_restarts, hang_timeout_s=self._training.hang_timeout_s
+        )
+        names = [job.name for hosted in jobs(0) for job in hosted]
+        self.posts.append(Post(jobs=jobs, policy=policy, vacated=vacated, names=names))
+        return self.posts[-1]
+
+    def state(self, post: Post) -> str:
+        return self._roster.workers[post.names[0]].state if post.lives else "ended"
+
+    def start_missing(self) -> None:
+        for post in self.posts:
+            if not post.lives and time.monotonic() >= post.start_at:
+                post.epoch += 1
+                for jobs in post.jobs(post.epoch):
+                    log = self._listener.log(jobs[0].name)
+                    process = Process(jobs, self._inbox.address, post.epoch, log)
+                    post.lives.append(_Life(process=process, names=[job.name for job in jobs]))
+                    for job in jobs:
+                        self._roster.started(job.name, job.role, process.pid, post.epoch)
+
+    def watch(self, seconds: float = PASS_S) -> list[Failure]:
+        """Wait up to `seconds` for an exit, hear all records, and vacate what ended or failed."""
+        live = [life.process for post in self.posts for life in post.lives]
+        wait([process.sentinel for process in live if process.exit_code is None], seconds)
+        # Time in which this process itself did not run says nothing about others.
+        now = time.monotonic()
+        self.elapsed, self._before = min(now - self._before, 5 * PASS_S), now
+        self._roster.age(self.elapsed)
+        for record in self._inbox.receive():
+            self._listener.receive(record)
+        return [failure for post in self.posts if (failure := self._inspect(post))]
+
+    def _inspect(self, post: Post) -> Failure | None:
+        # One that was killed comes first: the errors of its team are only the result.
+        for life in sorted(post.lives, key=lambda life: (life.process.exit_code or 0) >= 0):
+            if found := self._fault(post, life):
+                self.vacate(post)
+                return Failure(post, f"{life.names[0]} {found[0]}".rstrip(), found[1])
+        ended = (
+            life.process.exit_code is not None and self._workers(life)[0].state == "ended"
+            for life in post.lives
+        )
+        if all(ended):
+            self.vacate(post)
+        return None
+
+    def _workers(self, life: _Life) -> Sequence[WorkerHealth]:
+        return [self._roster.workers[name] for name in life.names]
+
+    def _fault(self, post: Post, life: _Life) -> tuple[str, bool] | None:
+        """What is wrong with a process, and whether a restart would not cure it."""
+        workers, process = self._workers(life), life.process
+        if failure := next((worker.failure for worker in workers if worker.failure), None):
+            return f"raised an error:\n{failure['traceback']}", failure["fatal"]
+        worker, now = workers[0], time.monotonic()
+        if (code := process.exit_code) is not None:
+            life.exited_s += self.elapsed
+            if worker.state == "ended":
+                return None
+            if code < 0:
+                return f"was killed by {signal.strsignal(-code)} (signal {-code})", False
+            return (f"exited with code {code}", False) if life.exited_s > LAST_WORDS_S else None
+        stopped = worker.silent_s > HEARTBEAT_S + PASS_S and process.is_stopped()
+        life.stopped_s = life.stopped_s + self.elapsed if stopped else 0.0
+        if life.stopped_s > STOPPED_S:
+            return "was stopped by a signal", False
+        # A follower waits for its leader in silence, and one that hangs silences the leader.
+        patience = post.policy.patience(worker.role, worker.state, worker.slowest_step_s, now)
+        if life is post.lives[0] and not stopped and worker.silent_s > patience:
+            post.policy.hung(now)
+            for member in post.lives:
+                member.process.dump_stacks()
+            return f"hung for {worker.silent_s:.1f} s; its log shows where. {_SLOW}", False
+        return None
+
+    def restart(self, failure: Failure) -> str | None:
+        """Arrange the post's next life, or return why it gets none."""
+        post, now = failure.post, time.monotonic()
+        if failure.fatal:
+            return failure.message
+        if (delay := post.policy.failed(failure.message, now)) is None:
+            limit = f"training.max_restarts={post.policy.max_restarts}"
+            return f"{post.names[0]} failed beyond {limit}. At first, {post.policy.first_cause}"
+        self._roster.restarting(post.names)
+        self._listener.notice(f"{failure.message}\nRestarting {post.names[0]}.")
+        post.start_at = now + delay
+        return None
+
+    def vacate(self, post: Post) -> None:
+        if post.lives:
+            while post.lives:
+                post.lives.pop().process.end()
+            for name in post.names:
+                self._roster.ended(name)
+            post.vacated()
+
+    def signal_all(self, number: int) -> None:
+        for post in self.posts:
+            for life in post.lives:
+                life.process.send(number)
+
+    def close(self) -> None:
+        for post in self.posts:
+            self.vacate(post)
+        self._inbox.close()
