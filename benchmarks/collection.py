@@ -1,11 +1,13 @@
 """Steps a second from collectors and a 256x256 policy, with no learner.
 
-The limit beside it is one bare Gymnasium loop a core, each with the policy inline.
+Beside it are TorchRL's collectors, and the limit: a bare loop a core, with the policy inline.
 """
 
 import contextlib
 import multiprocessing
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from functools import partial
@@ -15,6 +17,7 @@ import gymnasium
 import torch
 
 from benchmarks.report import parser, report
+from benchmarks.systems import installed_peers
 from slipring.configs.loader import load_config
 from slipring.ipc.control import Inbox
 from slipring.ipc.ingress import IngressReader
@@ -31,8 +34,8 @@ WORKLOADS = [
 ]
 
 
-def plan_for(task, collectors, envs, capacity=1, backend="gymnasium"):
-    training = {"num_collectors": collectors, "inference_slot_capacity": capacity, "device": "cpu"}
+def plan_for(task, collectors, envs, backend="gymnasium"):
+    training = {"num_collectors": collectors, "device": "cpu"}
     tree = {
         "env": {"id": task, "backend": backend},
         "algo": {"num_envs": collectors * envs},
@@ -84,13 +87,14 @@ def bare_loop(task, envs, seconds, barrier):
     weights = initial_policy(plan)
     env = gymnasium.make_vec(task, envs, "sync", disable_env_checker=True)
     observations, steps = env.reset(seed=0)[0], 0
+    to_env = plan.source.actions.mapping()
     barrier.wait()
     began = time.monotonic()
     with torch.inference_mode():
         while time.monotonic() - began < seconds:
             noise = torch.randn(envs, plan.algorithm.act_noise)
             actions = plan.algorithm.act(weights, torch.from_numpy(observations).float(), noise)
-            observations = env.step(plan.source.bounds.scale(actions.numpy()))[0]
+            observations = env.step(to_env(actions.numpy()))[0]
             steps += envs
     return steps / (time.monotonic() - began)
 
@@ -102,6 +106,13 @@ def bare_rate(task, loops, envs, seconds):
         return sum(pool.starmap(bare_loop, calls, chunksize=1))
 
 
+def torchrl_rate(*settings):
+    command = [sys.executable, "-m", "benchmarks.peers.torchrl_collect", *map(str, settings)]
+    return float(
+        subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-1]
+    )
+
+
 def main():
     options = parser("collection", __doc__)
     options.add_argument("--seconds", type=float, default=4)
@@ -111,10 +122,11 @@ def main():
         plan = partial(plan_for, task, collectors, envs)
         systems = {"slipring": partial(slipring_rate, plan())}
         if envs > 1:
-            systems["slipring, 2 slots"] = partial(slipring_rate, plan(capacity=2))
             for backend in backends:
                 systems[f"slipring + {backend}"] = partial(slipring_rate, plan(backend=backend))
             systems["bare loops"] = partial(bare_rate, task, collectors, envs)
+        if "torchrl" in installed_peers():
+            systems["torchrl"] = partial(torchrl_rate, task, collectors, envs)
         rounds = [
             {name: rate(arguments.seconds) for name, rate in systems.items()}
             for _ in range(arguments.rounds)

@@ -18,7 +18,7 @@ SHORTER = {"update-bound": 2048, "mixed": 41_024}
 
 def train(workload: str, mode: str) -> tuple[float, str]:
     """Steps a second, and a digest of the final networks, optimizers and generator."""
-    preset, overrides = WORKLOADS[workload]
+    preset, overrides = WORKLOADS[workload].preset, WORKLOADS[workload].overrides
     with tempfile.TemporaryDirectory() as folder:
         settings = {"mode": mode, "run_dir": folder, "total_steps": SHORTER[workload]}
         summary = launch(preset, [*overrides, *(f"training.{k}={v}" for k, v in settings.items())])

@@ -19,7 +19,16 @@ def parser(name: str, description: str) -> argparse.ArgumentParser:
 
 def machine() -> dict:
     installed = {dist.name.replace("_", "-"): dist.version for dist in metadata.distributions()}
-    wanted = ("slipring", "torch", "gymnasium", "mujoco", "stable-baselines3", "sbx-rl", "jax")
+    wanted = (
+        "slipring",
+        "torch",
+        "gymnasium",
+        "mujoco",
+        "stable-baselines3",
+        "sbx-rl",
+        "jax",
+        "torchrl",
+    )
     return {
         "processor": processor_identity(),
         "cores": usable_cores(),

@@ -19,7 +19,7 @@ def serve_ring(rings, server, client):
     slots = Answerer(rings, [client] * len(rings.rows))
     while True:
         if pending := slots.pending():
-            slots.answer(pending, slots.requests(pending)[:, :ACTION], 0)
+            slots.answer(pending, slots.requests(pending).view(np.float32)[:, :ACTION], 0)
         else:
             server.wait(1)
 
@@ -45,12 +45,14 @@ def measure(server, round_trip, trips):
 
 
 def over_ring(observations, idle, trips):
-    rings = InferenceRings(Arena(), [[len(observations)]] * (1 + idle), OBSERVATION, ACTION)
+    rings = InferenceRings(
+        *[Arena()] * 2, [[len(observations)]] * (1 + idle), 4 * OBSERVATION, ACTION
+    )
     server, client = Doorbell(), Doorbell()
     slot = Asker(rings, 0, server)
 
     def round_trip():
-        slot.request[:] = observations
+        slot.request[:] = observations.view(np.uint8)
         slot.ask()
         while slot.answer() is None:
             client.wait(1)

@@ -10,6 +10,7 @@ import torch
 from benchmarks.report import parser, report
 from slipring.configs.loader import load_config
 from slipring.learner.learner import Learner
+from slipring.learner.updater import Updater
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.plan import make_plan
 from slipring.runtime.saver import Saver
@@ -22,12 +23,13 @@ def main():
     for task in arguments.tasks:
         plan = make_plan(load_config({"env": {"id": task}, "training": {"device": "cpu"}}))
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(plan.allocate()) as shared:
-            learner = Learner(Jobs(plan, shared, Path(folder), 0).learner_plan(), shared)
+            part = Jobs(plan, shared, Path(folder), 0).trainer_plan()
+            learner = Learner(part.learner, Updater(part.updater), shared)
             saver = Saver(learner, Path(folder), plan.stored(), shared.learner_bell.ring)
             block = torch.randint(256, (10_000, plan.schema.nbytes), dtype=torch.uint8)
             for new_rows in (1_000_000, 100_000):
                 for _ in range(new_rows // len(block)):
-                    learner.replay.add(block)
+                    learner.updater.add(block)
                 began = time.monotonic()
                 saving = saver.save()
                 paused = time.monotonic() - began

@@ -3,7 +3,6 @@
 import dataclasses
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -26,14 +25,14 @@ def installed_peers() -> list[str]:
     return [peer for peer, (module, _) in PEERS.items() if importlib.util.find_spec(module)]
 
 
-def train(system: str, preset: str, overrides: list[str], *, device: str = "cpu") -> dict:
+def train(system: str, preset: str, overrides: list[str]) -> dict:
     """The run's summary, with its precision, its curve and the seconds from launch to exit.
 
     `system` is a peer, "slipring" for the command, or "slipring.launch" for the function.
     """
     with tempfile.TemporaryDirectory() as folder:
         summary = Path(folder, "summary.json")
-        ours = [*overrides, f"training.run_dir={folder}", f"training.device={device}"]
+        ours = [*overrides, f"training.run_dir={folder}", "training.device=cpu"]
         if system in PEERS:
             settings = json.dumps(dataclasses.asdict(load_config(preset, overrides)))
             command = ["-m", f"benchmarks.peers.{PEERS[system][1]}", system, settings, summary]
@@ -54,8 +53,3 @@ def train(system: str, preset: str, overrides: list[str], *, device: str = "cpu"
             found["curve"] = [(line["env_steps"], line["mean_return"]) for line in lines]
             found["costs"] = [(m["env_steps"], m["env/cost"]) for m in lines if "env/cost" in m]
         return found
-
-
-def peer_cache() -> Path:
-    """Slipring keeps its compiled update between runs, so its peers do too."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "slipring-peers")

@@ -1,118 +1,122 @@
-"""Whole training runs beside Stable-Baselines3 and SBX, at the same settings.
+"""Whole training runs beside SBX, Stable-Baselines3 and TorchRL, at the same settings.
 
 The systems take turns, each run is a fresh process timed from outside, and the table gives
-medians. Compile caches start empty and are filled by a short run that is not counted.
+medians. Compile caches are filled first, by a short run that is not counted.
 """
 
-import dataclasses
-import importlib.util
-import json
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
+from dataclasses import dataclass
 
 from benchmarks.report import parser, report
+from benchmarks.systems import installed_peers, train
 from slipring.configs.loader import load_config
 
-_UPDATE_BOUND = ["algo.learning_starts=1024", "algo.updates_per_step=16"]
-_MIXED = ["algo.learning_starts=1024", "algo.num_envs=64", "algo.updates_per_step=1"]
+
+@dataclass(frozen=True)
+class Workload:
+    preset: str
+    overrides: list[str]
+    # What is compared: a rate from the first update to the last, or seconds from launch to exit.
+    figure: str
+    systems: tuple[str, ...] = ("sbx", "sb3")
+
+
+def settings(envs, updates, steps, *more):
+    """`steps` follow 1,024 random ones."""
+    keys = f"num_envs={envs}", f"updates_per_step={updates}", "learning_starts=1024"
+    return [
+        *(f"algo.{key}" for key in keys),
+        f"training.total_steps={1024 + steps}",
+        "training.stop_at_return=null",
+        *more,
+    ]
+
+
+# The peers' DQN is neither double nor dueling.
+_PLAIN_DQN = [
+    "algo.double=false",
+    "algo.dueling=false",
+    "algo.n_step=1",
+    "algo.batch_size=256",
+    "algo.hidden_sizes=[256,256]",
+]
 WORKLOADS = {
-    "update-bound": ("halfcheetah", [*_UPDATE_BOUND, "training.total_steps=5024"]),
-    "mixed": ("halfcheetah", [*_MIXED, "training.total_steps=97024"]),
-    "pendulum": ("pendulum", []),
+    "update-bound": Workload(
+        "halfcheetah", settings(16, 16, 1200), "updates_per_second", ("sbx", "sb3", "torchrl")
+    ),
+    "mixed": Workload(
+        "halfcheetah",
+        settings(64, 1, 32_000),
+        "steps_per_second",
+        ("slipring + mujoco", "sbx", "sb3"),
+    ),
+    "td3": Workload("halfcheetah", settings(16, 16, 1200, "algo.name=td3"), "updates_per_second"),
+    "dqn": Workload("cartpole", settings(8, 2, 6000, *_PLAIN_DQN), "updates_per_second"),
+    "pendulum": Workload("pendulum", [], "seconds"),
+    "halfcheetah": Workload(
+        "halfcheetah",
+        ["training.stop_at_return=5000", "training.total_steps=6e5"],
+        "seconds",
+        ("sbx",),
+    ),
 }
-# Slipring with a batched backend, where a workload is timed with one too.
-BACKENDS = {"mixed": "mujoco"}
-PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 
 
-def run(system: str, preset: str, overrides: list[str], cache: Path) -> dict:
-    """Train once. Returns the summary, with the precision and the seconds from launch to exit."""
-    with tempfile.TemporaryDirectory() as folder:
-        summary = Path(folder, "summary.json")
-        ours, backend = system not in PEERS, system.partition(" + ")[2] or "gymnasium"
-        if ours:
-            command = ["slipring.cli.launch_runtime", "--config", preset, *overrides]
-            command += [f"env.backend={backend}"]
-            command += [f"training.run_dir={folder}", "training.device=cpu"]
-        else:
-            settings = json.dumps(dataclasses.asdict(load_config(preset, overrides)))
-            command = ["benchmarks.peer", system, settings, str(summary)]
-        began = time.monotonic()
-        result = subprocess.run(
-            [sys.executable, "-m", *command],
-            env=os.environ | {"XDG_CACHE_HOME": str(cache)},
-            capture_output=True,
-            text=True,
-        )
-        seconds = time.monotonic() - began
-        if result.returncode:
-            raise RuntimeError(f"{system} failed:\n{result.stderr}")
-        precision = "fp32"
-        if ours:
-            described = json.loads(Path(folder, "run_config.json").read_text())
-            precision = described["resolved"]["precision"]
-        return json.loads(summary.read_text()) | {"seconds": seconds, "precision": precision}
+def run(system: str, workload: Workload, *overrides: str) -> dict:
+    system, _, backend = system.partition(" + ")
+    chosen = [f"env.backend={backend}"] if backend else []
+    return train(system, workload.preset, [*workload.overrides, *chosen, *overrides])
 
 
-def compare(workload: str, systems: list[str], rounds: int, extra: list[str]) -> tuple[list, dict]:
-    preset, overrides = WORKLOADS[workload]
-    overrides = [*overrides, *extra]
-    runs = {system: [] for system in systems}
-    with tempfile.TemporaryDirectory() as cache:
-        algo = load_config(preset, overrides).algo
-        brief = [*overrides, f"training.total_steps={algo.learning_starts + 4 * algo.num_envs}"]
-        for system in {"slipring", "sbx"} & set(systems):
-            run(system, preset, brief, Path(cache))
-        for seed in range(rounds):
-            for system in systems:
-                seeded = [*overrides, f"training.seed={seed}"]
-                runs[system].append(run(system, preset, seeded, Path(cache)))
-                print(f"{workload} {system}: {runs[system][-1]['seconds']:.1f} s", file=sys.stderr)
+def warm(workload: Workload) -> None:
+    algo = load_config(workload.preset, workload.overrides).algo
+    for system in ("slipring", *workload.systems):
+        if system.startswith("slipring") or (system == "sbx" and system in installed_peers()):
+            run(
+                system, workload, f"training.total_steps={algo.learning_starts + 3 * algo.num_envs}"
+            )
+
+
+def compare(name: str, workload: Workload, rounds: int) -> list[dict]:
+    rivals = [s for s in workload.systems if s.startswith("slipring") or s in installed_peers()]
+    runs = {system: [] for system in ("slipring", *rivals)}
+    for seed in range(rounds):
+        for system, results in runs.items():
+            results.append(run(system, workload, f"training.seed={seed}"))
+            print(f"{name}, {system}: {results[-1][workload.figure]:,.1f}", file=sys.stderr)
 
     def median(system, key):
         return statistics.median(summary[key] for summary in runs[system])
 
-    rows = [
+    def speed(system):
+        return median(system, workload.figure) ** (-1 if workload.figure == "seconds" else 1)
+
+    return [
         {
-            "workload": workload,
+            "workload": name,
             "system": system,
             "precision": runs[system][0]["precision"],
             "steps": int(median(system, "env_steps")),
-            "steps/s": median(system, "steps_per_second"),
-            "updates/s": median(system, "updates_per_second"),
-            "launch to exit, s": median(system, "seconds"),
-            "our rate / its": median("slipring", "updates_per_second")
-            / median(system, "updates_per_second"),
-            "its time / ours": median(system, "seconds") / median("slipring", "seconds"),
+            "figure": workload.figure.replace("_per_second", "/s"),
+            "median": median(system, workload.figure),
+            "our speed / its": speed("slipring") / speed(system),
         }
-        for system in systems
+        for system in runs
     ]
-    return rows, runs
 
 
-def main():
-    installed = [peer for peer, module in PEERS.items() if importlib.util.find_spec(module)]
-    options = parser("whole_run", __doc__)
-    options.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    options.add_argument("--peers", nargs="*", choices=installed, default=installed)
-    options.add_argument("--rounds", type=int, default=3)
-    options.add_argument(
-        "--set", nargs="+", default=[], metavar="key=value", help="for all systems"
-    )
-    arguments, rows, runs = options.parse_args(), [], {}
-    if missing := set(PEERS) - set(installed):
-        print(f"Not installed: {', '.join(sorted(missing))}; see the bench extra.", file=sys.stderr)
-    for workload in arguments.workloads:
-        batched = [f"slipring + {BACKENDS[workload]}"] if workload in BACKENDS else []
-        systems = ["slipring", *batched, *arguments.peers]
-        table, runs[workload] = compare(workload, systems, arguments.rounds, arguments.set)
-        rows += table
-    report(rows, arguments.out, runs=runs)
+def main(name="whole_run", workloads=WORKLOADS, description=__doc__):
+    options = parser(name, description)
+    options.add_argument("--workloads", nargs="+", choices=workloads, default=list(workloads))
+    options.add_argument("--rounds", type=int, default=3, help="0 only fills the caches")
+    options.add_argument("--warm", action="store_true", help="the caches are filled already")
+    arguments, rows = options.parse_args(), []
+    for key in arguments.workloads:
+        if not arguments.warm:
+            warm(workloads[key])
+        rows += compare(key, workloads[key], arguments.rounds) if arguments.rounds else []
+    report(rows, arguments.out)
 
 
 if __name__ == "__main__":

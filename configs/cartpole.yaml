@@ -6,7 +6,9 @@ algo:
   updates_per_step: 2
   batch_size: 128
   hidden_sizes: [128, 128]
-  n_step: 3
+  n_step: 8
+  gamma: 0.995
+  normalize_observations: true
   tau: 0.02
   epsilon: 0.02
 training:

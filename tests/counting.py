@@ -2,6 +2,7 @@
 
 import collections
 import time
+import types
 
 import gymnasium
 import numpy as np
@@ -86,6 +87,40 @@ class OnTensors:
         if (ended := signals[1] | signals[2]).any():
             observation = self.inner.reset(options={"reset_mask": ended})[0]
         return self._tensors(observation), *map(torch.as_tensor, signals), info
+
+
+class Lab(OnTensors):
+    """Has no Gymnasium spaces, and keeps one `extras`, so an old `final_obs` stays in it."""
+
+    single_observation_space, single_action_space = None, types.SimpleNamespace(shape=(2,))
+
+    def __init__(self, num_envs, final_obs=False, auto_reset=True):
+        super().__init__(num_envs, "cpu", final_obs)
+        self.cfg, self.extras = types.SimpleNamespace(auto_reset=auto_reset), {}
+
+    def reset(self, *, seed=None, env_ids=None):
+        if env_ids is None:
+            return super().reset(seed)
+        mask = np.isin(range(self.num_envs), env_ids)
+        return self._tensors(self.inner.reset(options={"reset_mask": mask})[0]), self.extras
+
+    def step(self, actions):
+        if not self.cfg.auto_reset:
+            observation, *signals, _ = self.inner.step(actions.numpy())
+            return self._tensors(observation), *signals, self.extras
+        *results, info = super().step(actions)
+        if (results[2] | results[3]).any():
+            self.extras |= info
+        return *results, self.extras
+
+    def close(self):
+        self.inner.close()
+
+
+def simulator(num_envs, final_obs=False, auto_reset=True):
+    from slipring.envs.simulators import TensorSimulator
+
+    return TensorSimulator(Lab(num_envs, final_obs, auto_reset))
 
 
 def check_rows(batch, *, n_step=1, gamma=0.99, gaps=False, final_obs=True):

@@ -122,6 +122,28 @@ def shops(num_envs, mode):
     )
 
 
+class ShopsOnDevice(gymnasium.vector.VectorWrapper):
+    """Says that it is on `device`, so that its collector works there."""
+
+    def __init__(self, num_envs, device):
+        super().__init__(shops(num_envs, "SAME_STEP"))
+        self.env.device = device
+
+
+def tensor_pendulum(num_envs, device):
+    from slipring.envs.tensor_tasks import pendulum
+
+    return pendulum(gymnasium.spec("Pendulum-v1"), num_envs, {"max_episode_steps": 5}, device)
+
+
+class Uneven(Echo):
+    """Episodes of 1 step or of 100, by the seed, that pay 1 a step."""
+
+    def reset(self, *, seed=None, options=None):
+        self.limit, self.constant = self.limit if seed is None else [1, 100][seed % 2], 1.0
+        return super().reset(seed=seed)
+
+
 class Faulty(Counting):
     """After `at` steps, commits the first of `faults` that no environment has claimed.
 

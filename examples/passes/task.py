@@ -13,11 +13,11 @@ from examples.passes.programs import program
 from slipring.mdp import BaselineImprovement, ComponentEnv, Context, FieldPath, MdpComponent
 from slipring.mdp.functions import identity
 
+# Without NewGVN, which fails an assertion of its own on some of these programs.
 PASSES = (
     "sroa",
     "instruction_combine",
     "simplify_cfg",
-    "new_gvn",
     "sccp",
     "ipsccp",
     "reassociate",

@@ -112,7 +112,7 @@ def _fold(processes: Sequence[Entry], room: int | None) -> list[Entry]:
 
 def _processes(entries: Sequence[Entry], width: int) -> Table:
     nodes = len({entry.get("node") for entry in entries}) > 1
-    table = Table(box=None, pad_edge=False, padding=(0, 1 if width < 100 else 2, 0, 0))
+    table = Table(box=None, pad_edge=False, padding=(0, 1 if nodes and width < 100 else 2, 0, 0))
     table.add_column("process", no_wrap=True)
     if nodes:
         table.add_column("node", no_wrap=True, max_width=12 if width < 100 else 40)

@@ -13,6 +13,7 @@ def space_of(observations: Any) -> spaces.Space[Any]:
     if isinstance(observations, Mapping):
         return spaces.Dict({key: space_of(value) for key, value in observations.items()})
     shape = tuple(observations.shape[1:])
-    if observations.dtype == torch.uint8:
-        return spaces.Box(0, 255, shape, np.uint8)
+    if not observations.is_floating_point() and observations.dtype != torch.bool:
+        limits = torch.iinfo(observations.dtype)
+        return spaces.Box(limits.min, limits.max, shape, np.dtype(limits.dtype).type)
     return spaces.Box(-np.inf, np.inf, shape, np.float32)

@@ -32,7 +32,7 @@ class Expense:
 
 
 def memory_of(device: str) -> int:
-    if device == "cpu":
+    if not device.startswith("cuda"):
         return usable_memory()
     return int(torch.cuda.get_device_properties(device).total_memory)
 

@@ -1,107 +1,148 @@
 import copy
+import math
 
 import pytest
 import torch
 from torch import nn
 from torch.distributions import Normal
 
-from slipring import TransitionBatch, launch
-from slipring.algorithms import make_algorithm
-from slipring.configs import AlgoConfig
-from slipring.data.layout import ObservationLayout, pack_columns
-from slipring.policies.actions import ActionBounds
+from slipring import launch
 from slipring.policies.normalizer import Normalizer
 from slipring.runtime import checkpoints
+from tests.algorithms.references import (
+    as_module,
+    assert_same,
+    descend,
+    follow,
+    outputs,
+    random_batch,
+    start,
+    twins,
+)
 from tests.runs import config
 
-# The actor sees b; the critic sees b and then a.
-LEAVES = pack_columns({("a",): ((2,), "float32"), ("b",): ((3,), "float32")})
-LAYOUT = ObservationLayout(leaves=LEAVES, actor=(1,), critic=(1, 0))
-ACTIONS = ActionBounds(low=(-1, -1), high=(1, 1), shape=(2,), dtype="float32")
+ATOMS = torch.linspace(-3, 5, 9)
 
 
-def as_module(state, name, twin=None):
-    layers = []
-    for layer in range(3):
-        weight, bias = (state[f"{name}.{layer}.{part}"] for part in ("weight", "bias"))
-        weight, bias = (weight, bias) if twin is None else (weight[twin], bias[twin])
-        linear = nn.Linear(*weight.shape)
-        linear.load_state_dict({"weight": weight.T, "bias": bias[0]})
-        layers += [linear, nn.ReLU()]
-    return nn.Sequential(*layers[:-1])
+def project(values, chances):
+    """One row and one atom at a time, as the categorical algorithm is usually written."""
+    spread = torch.zeros_like(chances)
+    for row in range(len(values)):
+        for value, chance in zip(values[row].clamp(-3, 5).tolist(), chances[row], strict=True):
+            low, high = math.floor(value + 3), math.ceil(value + 3)
+            spread[row, low] += chance * (high - value - 3 + (low == high))
+            spread[row, high] += chance * (value + 3 - low)
+    return spread
 
 
 class Reference:
     """SAC as textbooks write it, on modules, distributions and `torch.optim`."""
 
-    def __init__(self, state):
-        self.actor = as_module(state, "actor")
-        self.critics = nn.ModuleList(as_module(state, "critic", twin) for twin in range(2))
+    def __init__(self, state, config):
+        self.config, self.multiplier = config, 0.5
+        self.shape = {"activation": nn.SiLU if config.activation == "silu" else nn.ReLU}
+        self.actor = as_module(state, "actor", **self.shape)
+        names = ["critic", "cost_critic"][: 1 + bool(config.cost_budget)]
+        self.critics = {name: twins(state, name, **self.shape) for name in names}
         self.targets = copy.deepcopy(self.critics)
         self.log_alpha = nn.Parameter(state["log_temperature"].clone())
-        groups = (self.critics.parameters(), self.actor.parameters(), [self.log_alpha])
-        self.optimizers = [torch.optim.Adam(group, lr=0.01) for group in groups]
+        options = {"lr": 0.01, "betas": config.adam_betas}
+        self.optimizers = {
+            name: torch.optim.AdamW(
+                module.parameters(), weight_decay=config.weight_decay, **options
+            )
+            for name, module in (self.critics | {"actor": self.actor}).items()
+        } | {"alpha": torch.optim.Adam([self.log_alpha], **options)}
 
     def sample(self, observations, noise):
         mean, log_std = self.actor(observations[:, 2:]).chunk(2, 1)
         normal = Normal(mean, log_std.clamp(-20, 2).exp())
         raw = mean + normal.scale * noise
-        return raw.tanh(), (normal.log_prob(raw) - (1 - raw.double().tanh() ** 2).log()).sum(1)
+        log_prob = normal.log_prob(raw) - (1 - raw.double().tanh() ** 2).log().float()
+        return raw.tanh(), log_prob.sum(1)
 
     def q(self, critics, observations, actions):
-        inputs = torch.cat([observations[:, 2:], observations[:, :2], actions], 1)
-        return torch.stack([critic(inputs)[:, 0] for critic in critics])
+        found = outputs(critics, observations, actions)
+        return found.softmax(-1) @ ATOMS if self.config.atoms else found
 
-    def descend(self, index, loss):
-        self.optimizers[index].zero_grad()
-        loss.backward()
-        self.optimizers[index].step()
-
-    def update(self, batch, noise):
-        alpha = self.log_alpha.exp().detach()
+    def update(self, batch, noise, with_actor):
+        alpha, factor = self.log_alpha.exp().detach(), ~batch.done * 0.9**batch.time_diff
+        weight = 1 if batch.weight is None else batch.weight
+        reward = (
+            batch.reward - self.multiplier * batch.cost if self.config.cost_budget else batch.reward
+        )
+        reward = reward * self.config.reward_scale
         with torch.no_grad():
             action, log_prob = self.sample(batch.next_state, noise[:, 2:])
-            value = self.q(self.targets, batch.next_state, action).min(0).values - alpha * log_prob
-            wanted = batch.reward + ~batch.done * 0.9**batch.time_diff * value
-        errors = self.q(self.critics, batch.state, batch.action) - wanted
-        self.descend(0, 0.5 * sum(error.square().mean() for error in errors))
-        action, log_prob = self.sample(batch.state, noise[:, :2])
-        q = self.q(self.critics, batch.state, action).min(0).values
-        self.descend(1, (alpha * log_prob - q).mean())
-        self.descend(2, -(self.log_alpha * (log_prob.detach() - 2)).mean())
-        for target, weight in zip(
-            self.targets.parameters(), self.critics.parameters(), strict=True
-        ):
-            target.data = 0.9 * target.data + 0.1 * weight.data
+            value, worse = self.q(self.targets["critic"], batch.next_state, action).min(0)
+            ahead = outputs(self.targets["critic"], batch.next_state, action)[worse, range(32)]
+        now = outputs(self.critics["critic"], batch.state, batch.action)
+        if self.config.atoms:
+            moved = reward[:, None] + factor[:, None] * (ATOMS - alpha * log_prob[:, None])
+            losses = -(project(moved, ahead.softmax(-1)) * now.log_softmax(-1)).sum(-1)
+        else:
+            losses = 0.5 * (now - reward - factor * (value - alpha * log_prob)).square()
+        descend(self.optimizers["critic"], (weight * losses).mean(1).sum())
+        if self.config.cost_budget:
+            self.constrain(batch, action, factor)
+        for name, critics in self.critics.items():
+            follow(self.targets[name], critics)
+        if with_actor:
+            action, log_prob = self.sample(batch.state, noise[:, :2])
+            q = self.q(self.critics["critic"], batch.state, action).min(0).values
+            descend(self.optimizers["actor"], (weight * (alpha * log_prob - q)).mean())
+            descend(self.optimizers["alpha"], -(self.log_alpha * (log_prob.detach() - 2)).mean())
 
-
-def test_updates_match_a_plain_reference():
-    torch.manual_seed(0)
-    keys = {"learning_rate": 0.01, "gamma": 0.9, "tau": 0.1, "initial_temperature": 0.5}
-    sac = make_algorithm(AlgoConfig(name="sac", hidden_sizes=(16, 8), **keys), LAYOUT, ACTIONS)
-    state = sac.initial_state(torch.Generator().manual_seed(0))
-    state |= {name: torch.tensor(value) for name, value in sac.hyperparameters().items()}
-    reference = Reference(state)
-    for _ in range(5):
-        batch = TransitionBatch(
-            state=torch.randn(32, 5),
-            next_state=torch.randn(32, 5),
-            action=torch.rand(32, 2),
-            reward=torch.randn(32),
-            done=torch.rand(32) < 0.3,
-            truncated=torch.rand(32) < 0.3,
-            time_diff=torch.randint(1, 4, (32,)),
+    def constrain(self, batch, action, factor):
+        critics, budget = self.critics["cost_critic"], self.config.cost_budget
+        with torch.no_grad():
+            wanted = batch.cost + factor * outputs(
+                self.targets["cost_critic"], batch.next_state, action
+            ).amax(0)
+            estimate = 0.1 * outputs(critics, batch.next_state, action).amax(0).mean().item()
+        errors = outputs(critics, batch.state, batch.action) - wanted
+        descend(self.optimizers["cost_critic"], 0.5 * errors.square().mean(1).sum())
+        self.multiplier = min(
+            max(self.multiplier + 0.2 * max(-1, min(1, estimate / budget - 1)), 0), 1
         )
-        noise = torch.randn(32, 4)
-        state |= sac.update(state, batch, noise)[0]
-        reference.update(batch, noise)
-    pairs = [(as_module(state, "actor"), reference.actor)]
-    for twin in range(2):
-        pairs += [(as_module(state, "critic", twin), reference.critics[twin])]
-        pairs += [(as_module(state, "target.critic", twin), reference.targets[twin])]
-    for ours, theirs in pairs:
-        torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-5, rtol=0)
+
+
+LARGE_BATCH = {"atoms": 9, "value_range": (-3, 5), "layer_norm": True, "activation": "silu"}
+LARGE_BATCH |= {
+    "actor_interval": 3,
+    "weight_decay": 0.1,
+    "adam_betas": (0.9, 0.95),
+    "reward_scale": 2,
+}
+PRICED = {"multiplier_rate": 0.2, "max_multiplier": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("keys", "weighted", "multiplier"),
+    [
+        ({}, False, None),
+        ({}, True, None),
+        (LARGE_BATCH, True, None),
+        ({"cost_budget": 1e-4, **PRICED}, False, 1),
+        ({"cost_budget": 9.0, **PRICED}, False, 0),
+    ],
+    ids=["plain", "weighted", "large batch", "over budget", "under budget"],
+)
+def test_updates_match_a_plain_reference(keys, weighted, multiplier):
+    sac, state = start(name="sac", initial_temperature=0.5, **keys)
+    reference, state["multiplier"] = Reference(state, sac.config), torch.tensor(0.5)
+    for number in range(6):
+        batch = random_batch(cost=torch.rand(32) + 1, weight=torch.rand(32) if weighted else None)
+        noise, interval = torch.randn(32, 4), keys.get("actor_interval", 1)
+        state |= sac.cycle[number % interval](state, batch, noise).changed
+        reference.update(batch, noise, with_actor=(number + 1) % interval == 0)
+    assert_same(as_module(state, "actor"), reference.actor)
+    for name, critics in reference.critics.items():
+        assert_same(twins(state, name), critics)
+        assert_same(twins(state, f"target.{name}"), reference.targets[name])
     assert state["log_temperature"] == pytest.approx(reference.log_alpha.item(), abs=1e-5)
+    if multiplier is not None:
+        assert state["multiplier"].item() == reference.multiplier == multiplier
 
 
 def test_the_normaliser_gives_the_statistics_of_all_it_has_seen():

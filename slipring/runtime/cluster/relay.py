@@ -177,16 +177,15 @@ class _Link:
     def _lose(self, error: RayError, *, replace: bool) -> None:
         self._write_off()
         message = f"{self._label} was lost: {str(error).strip()[-2000:]}"
-        self._tell(1, "lost")
-        if not replace:
-            self._report("notice", text=message)
-        elif self._policy.failed(message, time.monotonic()) is None:
-            limit = f"training.max_restarts={self._policy.max_restarts}"
-            raise NodeError(
-                f"{self._name} failed beyond {limit}. At first, {self._policy.first_cause}"
-            )
-        else:
-            self._report("notice", text=f"{message}\nIt is replaced when Ray has room.")
+        # Ray may place a life on a node that it has yet to find dead, which is no news.
+        if self._placed or getattr(error, "actor_init_failed", False):
+            self._tell(1, "lost")
+            self._report("notice", text=message + "\nIt is replaced when Ray has room." * replace)
+        if replace:
+            if self._policy.failed(message, time.monotonic()) is None:
+                limit = f"training.max_restarts={self._policy.max_restarts}"
+                cause = self._policy.first_cause
+                raise NodeError(f"{self._name} failed beyond {limit}. At first, {cause}")
             self._drained = False
             self._place()
 

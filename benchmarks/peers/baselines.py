@@ -1,0 +1,97 @@
+"""Trains Stable-Baselines3 or SBX with a Slipring config's settings, and writes a summary.
+
+python -m benchmarks.peers.baselines sb3|sbx SETTINGS_JSON SUMMARY_FILE
+"""
+
+import importlib
+import json
+import os
+import pkgutil
+import statistics
+import sys
+import time
+from pathlib import Path
+
+
+def options_for(peer, algo, env):
+    import numpy as np
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    if algo["name"] == "td3":
+        scale = np.full(env.action_space.shape, statistics.fmean(algo["exploration_noise"]))
+        return {"action_noise": NormalActionNoise(0 * scale, scale)}
+    if algo["name"] == "dqn":
+        # Their targets follow once a step, which is less work than once an update.
+        return {
+            "train_freq": 1,
+            "target_update_interval": 1,
+            "exploration_final_eps": algo["epsilon"],
+        }
+    return {}
+
+
+def main():
+    peer, settings, out = sys.argv[1], json.loads(sys.argv[2]), Path(sys.argv[3])
+    task, algo, training = settings["env"], settings["algo"], settings["training"]
+    # Slipring keeps its compiled update between runs, so SBX does too.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "slipring", "jax")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    library = importlib.import_module("sbx" if peer == "sbx" else "stable_baselines3")
+    from stable_baselines3.common.env_util import make_vec_env
+
+    source = task["id"] or pkgutil.resolve_name(task["factory"])
+    kwargs = task["kwargs"] | ({"disable_env_checker": True} if task["id"] else {})
+    env = make_vec_env(source, algo["num_envs"], env_kwargs=kwargs)
+    sizes = algo["hidden_sizes"]
+    model = getattr(library, algo["name"].upper())(
+        "MultiInputPolicy" if hasattr(env.observation_space, "spaces") else "MlpPolicy",
+        env,
+        learning_rate=algo["learning_rate"],
+        buffer_size=algo["replay_capacity"],
+        learning_starts=algo["learning_starts"],
+        batch_size=algo["batch_size"],
+        gradient_steps=algo["updates_per_step"],
+        gamma=algo["gamma"],
+        tau=algo["tau"],
+        n_steps=algo["n_step"],
+        policy_kwargs={"n_units": sizes[0]}
+        if (peer, algo["name"]) == ("sbx", "dqn")
+        else {"net_arch": sizes},
+        seed=training["seed"],
+        device="cpu",
+        **options_for(peer, algo, env),
+    )
+    marks, curve = [], []
+
+    def mean_return():
+        returns = [episode["r"] for episode in list(model.ep_info_buffer)[-10:]]
+        return statistics.fmean(returns) if returns else None
+
+    def keep_going(*_):
+        # Counted from the end of the first updates, which leaves the peer's compiling out.
+        if not marks and model._n_updates:
+            marks.append(
+                (time.monotonic(), model.num_timesteps - algo["num_envs"], model._n_updates)
+            )
+        if model.num_timesteps >= (len(curve) + 1) * training["total_steps"] / 200:
+            curve.append((model.num_timesteps, mean_return()))
+        wanted = training["stop_at_return"]
+        return wanted is None or len(model.ep_info_buffer) < 10 or mean_return() <= wanted
+
+    model.learn(training["total_steps"], callback=keep_going)
+    began, steps, updates = marks[0]
+    seconds = time.monotonic() - began
+    summary = {
+        "env_steps": model.num_timesteps,
+        "updates": model._n_updates,
+        "steps_per_second": (model.num_timesteps - steps) / seconds,
+        "updates_per_second": (model._n_updates - updates) / seconds,
+        "mean_return": mean_return(),
+        "curve": curve,
+    }
+    out.write_text(json.dumps(summary))
+
+
+if __name__ == "__main__":
+    main()

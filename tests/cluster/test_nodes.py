@@ -1,0 +1,79 @@
+"""Run by `make cluster-test`."""
+
+import time
+
+import pytest
+
+from slipring import load_replay
+from slipring.learner.pacing import LEAD
+from tests.cluster.network import ADDRESS, cluster
+from tests.counting import check_rows
+from tests.runs import Launcher, config
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(scope="module")
+def network():
+    with cluster() as network:
+        network.add_node()
+        network.add_node()
+        yield network
+
+
+def collecting(health):
+    """The hosts on which a collector is at work."""
+    return {
+        p["node"]
+        for p in health["processes"]
+        if (p["role"], p["state"]) == ("collector", "running")
+    }
+
+
+def test_pendulum_learns(run_dir, network):
+    keys = {
+        "hidden_sizes": [64, 64],
+        "batch_size": 128,
+        "learning_rate": 0.004,
+        "tau": 0.03,
+        "gamma": 0.97,
+    }
+    keys |= {"num_envs": 8, "updates_per_step": 3, "learning_starts": 800, "total_steps": 40_000}
+    tree = config(run_dir, "tasks:Echo", address=ADDRESS, stop_at_return=-200, **keys)
+    with Launcher(tree | {"env": {"id": "Pendulum-v1"}}, env=network.env) as run:
+        summary = run.finish(seconds=240)
+    assert summary["mean_return"] > -200 and "on 2 nodes" in run.console
+    assert (summary["rows_lost"], summary["restarts"]) == (0, 0)
+    assert summary["updates"] == 3 * (summary["env_steps"] - 800) // 8
+    assert len(load_replay(run_dir)) == summary["env_steps"]
+
+
+def test_rows_arrive_once_through_a_dead_node_and_one_that_is_cut_off(run_dir, network):
+    keys = {"total_steps": 10**9, "n_step": 2, "replay_capacity": 10**6, "num_envs": 8}
+    tree = config(run_dir, kwargs={"step_s": 0.002}, address=ADDRESS, **keys)
+
+    def goes_on(hosts):
+        health = run.health(lambda health: collecting(health) == hosts, seconds=150)
+        return run.health(lambda later: later["updates"] > health["updates"] + 50)
+
+    with Launcher(tree, env=network.env) as run:
+        goes_on({"host-2", "host-3"})
+        network.kill(2)
+        goes_on({"host-3"})
+        network.add_node()
+        goes_on({"host-3", "host-4"})
+        network.connect(3, False)
+        cut_at = time.monotonic()
+        goes_on({"host-4"})
+        time.sleep(max(0.0, cut_at + 20 - time.monotonic()))
+        network.connect(3, True)
+        goes_on({"host-3", "host-4"})
+        run.process.terminate()
+        summary = run.finish(143)
+    assert "(host-2) was lost" in run.console and "(host-3) does not answer" in run.console
+    batch = load_replay(run_dir)
+    # No row is repeated, and no environment lacks any but its last.
+    assert len(check_rows(batch, n_step=2)) == 8 + 4 * summary["restarts"]
+    assert len(batch) == summary["rows_ingested"] and summary["restarts"] in (1, 2)
+    # A node has credit for LEAD steps of its 4 environments, and windows that hold one more.
+    assert 0 < summary["rows_lost"] <= summary["restarts"] * 4 * (LEAD + 2)
