@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from slipring.runtime.launch import RunFailed, launch
     from slipring.runtime.loading import load_policy, load_replay
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConfigError",
     "RunFailed",

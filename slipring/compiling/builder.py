@@ -5,6 +5,7 @@ carry all night.
 """
 
 import fcntl
+import importlib
 import os
 import pickle
 import shutil
@@ -73,7 +74,12 @@ def _main() -> None:
     # Inductor writes the thread count into the code unless it equals this, and a learner may want
     # fewer. Its `dynamic_threads` option would put a barrier around even the smallest loop.
     os.cpu_count = lambda: threads
-    built = aot_compile(trace(function, tensors), tuple(tensors), options=_OPTIONS)
+    graph = trace(function, tensors)
+    if any("c10d" in str(node.target) for node in graph.graph.nodes):
+        # Inductor looks up a collective's group by name. The library finds the real one as it runs.
+        store = importlib.import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
+        torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
+    built = aot_compile(graph, tuple(tensors), options=_OPTIONS)
     # Whole or absent, also when the power fails.
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         with open(shutil.copy(str(built), folder), "rb") as copy:

@@ -47,6 +47,7 @@ class _Member(Updater):
 
     def __init__(self, plan: UpdaterPlan, share: Share, meeting: Path) -> None:
         """`meeting` is a file that does not exist yet, through which the team finds itself."""
+        self._meeting = meeting
         # The learners share a machine, so nothing listens beyond it.
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
         # The supervisor decides what is a hang.
@@ -131,6 +132,7 @@ class Leader(_Member):
         self._told(torch.tensor([0, 0]), self._saving)
         self._announce(_Call.CLOSE)
         dist.barrier(self._saving)
+        self._meeting.unlink(missing_ok=True)
 
 
 class Follower:

@@ -121,7 +121,8 @@ def make_plan(config: Config) -> Plan:
     )
     # A state arrives within two rounds and a window of the row that had it as its next.
     reach = 2 * algo.num_envs * (2 * LEAD + algo.n_step + 1)
-    frames = layout.has_image(range(len(layout.leaves))) and "next_state" in schema.fields
+    images = algo.encoder != "flat" and layout.has_image(range(len(layout.leaves)))
+    frames = images and "next_state" in schema.fields
     work, ratio = algorithm.work(settings.batch_size), settings.updates_per_step / algo.num_envs
     local = 0 if node_cpus else collectors
     threads = machine.learner_threads(cores, local, devices[0], work, ratio)

@@ -1,6 +1,5 @@
 """Data-parallel learners, as real processes on gloo."""
 
-import dataclasses
 import multiprocessing
 import os
 import signal
@@ -55,7 +54,7 @@ def test_two_learners_keep_the_same_weights_as_one_with_the_joined_batch(run_dir
         pool.starmap(take_part, [(plan, rank, run_dir) for rank in range(2)], chunksize=1)
     first, second = (torch.load(run_dir / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first[0], second[0], atol=0, rtol=0)
-    alone = Updater(dataclasses.replace(plan))
+    alone = Updater(plan)
     for halves in zip(first[1], second[1], strict=True):
         assert not torch.equal(halves[0][0], halves[1][0])
         alone.rows[:], alone._noise[0] = (torch.cat(parts) for parts in zip(*halves, strict=True))

@@ -1,0 +1,74 @@
+"""The manual's examples run, shortened. Blocks marked `bash` or `text` are only for reading."""
+
+import re
+import runpy
+import shlex
+import sys
+
+import pytest
+import yaml
+
+import slipring
+from slipring.cli import launch_runtime, main
+from slipring.configs import loader
+from slipring.configs.schema import dotted_values
+from tests.runs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+SHORT = [
+    "algo.learning_starts=200",
+    "algo.hidden_sizes=8",
+    "algo.batch_size=8",
+    "algo.replay_capacity=1000",
+]
+SHORT += [
+    "training.total_steps=300",
+    "training.compile=false",
+    "training.mode=serial",
+    "training.device=cpu",
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+    load = loader.load_config
+    for home in ("slipring.configs.loader", "slipring.runtime.launch"):
+        monkeypatch.setattr(
+            f"{home}.load_config", lambda source, keys=(): load(source, [*keys, *SHORT])
+        )
+    text = page.read_text()
+    for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
+        if named := re.match(r"# (\w+\.(py|yaml))\n", block):
+            (tmp_path / named[1]).write_text(block)
+        elif kind == "python":
+            exec(block, {})
+        elif kind == "yaml":
+            assert dotted_values(yaml.safe_load(block))
+        for line in block.splitlines() if kind == "sh" else ():
+            run(*shlex.split(line, comments=True), monkeypatch=monkeypatch)
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def run(program, *words, monkeypatch):
+    if program == "python":
+        monkeypatch.setattr(sys, "argv", [*words[words[0] == "-m" :]])
+        if words[0] == "-m":
+            runpy.run_module(words[1], run_name="__main__")
+        else:
+            runpy.run_path(str(ROOT / words[0]), run_name="__main__")
+    else:
+        assert {"launch-runtime": launch_runtime, "slipring": main}[program].main(words) == 0
+
+
+@pytest.mark.parametrize("name", loader.preset_names())
+def test_every_preset_trains_and_is_in_the_manual(name, run_dir):
+    keys = [*SHORT, "algo.num_envs=4", f"training.run_dir={run_dir}"]
+    assert slipring.launch(name, keys)["updates"] > 0
+    assert f"`{name}`" in (ROOT / "docs/algorithms.md").read_text()
