@@ -43,7 +43,6 @@ def main():
     source = task["id"] or pkgutil.resolve_name(task["factory"])
     kwargs = task["kwargs"] | ({"disable_env_checker": True} if task["id"] else {})
     env = make_vec_env(source, algo["num_envs"], env_kwargs=kwargs)
-    sizes = algo["hidden_sizes"]
     model = getattr(library, algo["name"].upper())(
         "MultiInputPolicy" if hasattr(env.observation_space, "spaces") else "MlpPolicy",
         env,
@@ -55,9 +54,7 @@ def main():
         gamma=algo["gamma"],
         tau=algo["tau"],
         n_steps=algo["n_step"],
-        policy_kwargs={"n_units": sizes[0]}
-        if (peer, algo["name"]) == ("sbx", "dqn")
-        else {"net_arch": sizes},
+        policy_kwargs={"net_arch": algo["hidden_sizes"]},
         seed=training["seed"],
         device="cpu",
         **options_for(peer, algo, env),

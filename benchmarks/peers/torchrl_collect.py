@@ -3,6 +3,7 @@
 python -m benchmarks.peers.torchrl_collect TASK COLLECTORS ENVS SECONDS
 """
 
+import os
 import sys
 import time
 from functools import partial
@@ -42,8 +43,10 @@ def main():
             steps += batch.numel()
             if (elapsed := time.monotonic() - began) > seconds:
                 break
-    print(steps / elapsed)
     collector.shutdown()
+    print(steps / elapsed, flush=True)
+    # One of its finalisers waits for ever when the interpreter ends.
+    os._exit(0)
 
 
 if __name__ == "__main__":

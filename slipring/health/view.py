@@ -17,7 +17,7 @@ Entry = Mapping[str, Any]
 
 _BARS = "▁▂▃▄▅▆▇█"
 _GOOD = ("running", "completed", "done", "ended")
-_BAD = ("restarting", "failed", "dead", "stalled", "lost")
+_BAD = ("restarting", "failed", "dead", "stalled", "lost", "silent")
 # The lines around the table of processes.
 _OTHER_LINES = 13
 
@@ -121,6 +121,9 @@ def _processes(entries: Sequence[Entry], width: int) -> Table:
         table.add_column(name, justify="right", no_wrap=True)
     table.add_column("waits for", overflow="ellipsis")
     for entry in entries:
+        if entry["state"] in ("ended", "lost", "silent"):
+            # Its last figures would pass for present ones.
+            entry = {k: v for k, v in entry.items() if "_per_second" not in k} | {"waits": {}}
         units = [u for u in ("updates", "steps", "rows") if f"{u}_per_second" in entry]
         rate = f"{entry[f'{units[0]}_per_second']:,.0f} {units[0]}/s" if units else ""
         waits = sorted(entry["waits"].items(), key=lambda pair: -pair[1])
