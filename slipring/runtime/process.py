@@ -19,7 +19,7 @@ from slipring.runtime.worker import Job
 
 # How long an idle OpenMP thread spins before it sleeps: past the gaps within an update, and far
 # short of the default's milliseconds, which a waiting thread would take from a collector.
-SPIN_COUNT = 1000
+SPIN_COUNT = 10_000
 
 
 class Process:

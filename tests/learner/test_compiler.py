@@ -13,6 +13,8 @@ from tests.runs import Launcher, config
 
 KEYS = {"normalize_observations": True, "critic_obs_groups": ["robot", "pixels"]}
 KEYS |= {"actor_obs_groups": ["robot"], "hidden_sizes": [16, 16]}
+# Smaller products stay in float32.
+BF16 = {"precision": "bf16", "hidden_sizes": [32, 32], "batch_size": 512}
 
 
 def make_updater(run_dir, task="tasks:Ramp", **keys):
@@ -23,7 +25,7 @@ def make_updater(run_dir, task="tasks:Ramp", **keys):
     ("keys", "tolerance"),
     [
         ({"precision": "fp32"}, 1e-5),
-        ({"precision": "bf16"}, 4e-3),
+        (BF16, 4e-3),
         ({"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False}, 1e-5),
     ],
     ids=["sac", "bf16", "prioritised dqn"],
@@ -73,14 +75,14 @@ def test_a_library_built_for_several_threads_is_right_with_one(run_dir):
 )
 def test_an_update_reads_no_value_and_makes_no_tensor_on_another_device(run_dir, keys):
     """Meta tensors have no values, and refuse to mix with CPU tensors of any size."""
-    updater = make_updater(run_dir, precision="bf16", guarded=True, **keys)
+    updater = make_updater(run_dir, **BF16, guarded=True, **keys)
     products = set()
     for function, tensors in updater.calls:
         nodes = trace(function, [tensor.to("meta") for tensor in tensors]).graph.nodes
         values = [node.meta["val"] for node in nodes if torch.is_tensor(node.meta.get("val"))]
         assert {value.device.type for value in values} == {"meta"}
         products |= {node.meta["val"].dtype for node in nodes if "bmm" in node.name}
-    assert products == {torch.bfloat16} or (keys and torch.bfloat16 in products)
+    assert torch.bfloat16 in products
 
 
 def test_a_guarded_step_that_is_not_finite_changes_nothing_and_is_counted(run_dir):
@@ -100,10 +102,10 @@ def test_the_cache_key_follows_the_computation_and_the_processor(run_dir, monkey
         return compiler.fingerprint(*make_updater(run_dir, **keys).calls[0])
 
     assert key() == key(learning_rate=0.5, gamma=0.5, tau=0.5, replay_capacity=7)
-    keys = [key(), key(hidden_sizes=[16, 17]), key(precision="bf16")]
+    keys = [key(), key(hidden_sizes=[16, 17]), key(**BF16), key(**BF16 | {"precision": "fp32"})]
     keys += [key(critic_obs_groups=["pixels", "robot"]), key(adam_betas=[0.8, 0.999])]
     monkeypatch.setattr(compiler, "processor_identity", lambda: "another")
-    assert len({*keys, key()}) == 6
+    assert len({*keys, key()}) == 7
 
 
 def test_a_compiled_run_is_cached_and_resumes_eagerly_and_back(run_dir):
