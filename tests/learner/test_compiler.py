@@ -21,41 +21,36 @@ def make_updater(run_dir, task="tasks:Ramp", **keys):
     return filled_updater(run_dir, task, **(KEYS if task == "tasks:Ramp" else {}) | keys)
 
 
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
 @pytest.mark.parametrize(
-    ("keys", "tolerance"),
+    ("keys", "threads", "tolerance"),
     [
-        ({"precision": "fp32"}, 1e-5),
-        (BF16, 4e-3),
-        ({"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False}, 1e-5),
+        ({"precision": "fp32"}, 1, 1e-5),
+        (BF16 | {"hidden_sizes": [128, 128]}, 3, 6e-3),
+        ({"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False}, 1, 1e-5),
     ],
-    ids=["sac", "bf16", "prioritised dqn"],
+    ids=["sac", "bf16, built for more threads than it gets", "prioritised dqn"],
 )
-def test_the_compiled_update_matches_the_eager_one(run_dir, keys, tolerance):
+def test_the_compiled_update_matches_the_eager_one(run_dir, set_threads, keys, threads, tolerance):
     eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
     start = eager.snapshot()
+    set_threads(threads)
     compiled.compile()
-    for done in range(3):
+    for done, count in enumerate((threads, 1, 1)):
+        set_threads(count)
         eager.update(done)
         compiled.update(done)
-    assert compiled.read_metrics()[0] == pytest.approx(eager.read_metrics()[0], rel=10 * tolerance)
+    wanted = pytest.approx(eager.read_metrics()[0], rel=2 * tolerance, abs=tolerance / 5)
+    assert compiled.read_metrics()[0] == wanted
     torch.testing.assert_close(compiled.snapshot(), eager.snapshot(), atol=tolerance, rtol=1e-4)
     trained = next(name for name in start if name.endswith("0.weight"))
     assert not torch.equal(compiled.state[trained], start[trained])
-
-
-def test_a_library_built_for_several_threads_is_right_with_one(run_dir):
-    keys, before = {"hidden_sizes": [256, 256]}, torch.get_num_threads()
-    eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
-    try:
-        torch.set_num_threads(3)
-        compiled.compile()
-        for threads in (3, 1):
-            torch.set_num_threads(threads)
-            eager.update(0)
-            compiled.update(0)
-            assert compiled.read_metrics()[0] == pytest.approx(eager.read_metrics()[0], rel=1e-3)
-    finally:
-        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(
