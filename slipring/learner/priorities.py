@@ -41,19 +41,18 @@ def draw(
     index: Tensor, weight: Tensor, uniform: Tensor, exponent: Tensor, *levels: Tensor
 ) -> tuple[()]:
     """Fill `index` with one place from each equal slice of the total, and `weight` to suit."""
-    count, places = len(index), torch.arange(FAN, device=index.device)
+    # In floats, whose reductions are several times as fast as those of long integers.
+    count, places = len(index), torch.arange(FAN, dtype=torch.float32, device=index.device)
     mass = (torch.arange(count, device=index.device) + uniform) * (levels[-1].sum() / count)
     node = torch.zeros_like(index)
     for level in reversed(levels):
         children = level.view(-1, FAN)[node]
         before = children.cumsum(1) - children
         # The last child that begins at or below the mass and is not empty: however the sums
-        # round, that is a place with a row.
-        pick = torch.where((before <= mass[:, None]) & (children > 0), places, 0).amax(1)
-        first = torch.where(children > 0, places, FAN).amin(1) % FAN
-        pick = torch.maximum(pick, first)
-        mass = mass - before.gather(1, pick[:, None])[:, 0]
-        node = node * FAN + pick
+        # round, that is a place with a row. The first such child begins at exactly zero.
+        reached = (before <= mass[:, None]) & (children > 0)
+        mass = mass - torch.where(reached, before, 0.0).amax(1)
+        node = node * FAN + torch.where(reached, places, 0.0).amax(1).long()
     chosen = levels[0][node]
     index.copy_(node)
     weight.copy_((chosen.min() / chosen) ** exponent)

@@ -90,12 +90,16 @@ class TaskGraph:
         means = torch.stack(rows).mean(1) if rows else reward.new_zeros(0)
         # Copies, since a component may hand back a field that the next reset changes.
         shown = [as_observation(v).clone() for kind in KINDS[:2] for v in values[kind].values()]
-        return *shown, reward.clone(), terminated, truncated, terminated | truncated, means
+        # As bytes: compiled code on a CPU takes longer to store booleans than to do all the rest.
+        flags = (flag.to(torch.uint8) for flag in (terminated, truncated, terminated | truncated))
+        return *shown, reward.clone(), *flags, means
 
     def name(self, results: Sequence[Tensor]) -> Outputs:
         supply = iter(results)
         observations, infos = (dict(zip(self._terms[k], supply, strict=False)) for k in KINDS[:2])
-        return Outputs(observations, infos, *supply)
+        reward, terminated, truncated, ended, means = supply
+        terminated, truncated, ended = (f.view(torch.bool) for f in (terminated, truncated, ended))
+        return Outputs(observations, infos, reward, terminated, truncated, ended, means)
 
 
 def as_observation(value: Tensor) -> Tensor:
