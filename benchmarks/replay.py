@@ -60,7 +60,7 @@ def filling(capacity):
     keys = [
         "env.id=null",
         "env.factory=benchmarks.tasks:sliders",
-        "algo.num_envs=4096",
+        "algo.num_envs=256",
         "algo.updates_per_step=1",
     ]
     keys += ["algo.hidden_sizes=[64,64]", "algo.batch_size=64", "training.device=cpu"]
