@@ -43,16 +43,16 @@ _PLAIN_DQN = [
 ]
 WORKLOADS = {
     "update-bound": Workload(
-        "halfcheetah", settings(16, 16, 1200), "updates_per_second", ("sbx", "sb3", "torchrl")
+        "halfcheetah", settings(16, 16, 2400), "updates_per_second", ("sbx", "sb3", "torchrl")
     ),
     "mixed": Workload(
         "halfcheetah",
-        settings(64, 1, 32_000),
+        settings(64, 1, 96_000),
         "steps_per_second",
         ("slipring + mujoco", "sbx", "sb3"),
     ),
-    "td3": Workload("halfcheetah", settings(16, 16, 1200, "algo.name=td3"), "updates_per_second"),
-    "dqn": Workload("cartpole", settings(8, 2, 6000, *_PLAIN_DQN), "updates_per_second"),
+    "td3": Workload("halfcheetah", settings(16, 16, 3200, "algo.name=td3"), "updates_per_second"),
+    "dqn": Workload("cartpole", settings(8, 2, 24_000, *_PLAIN_DQN), "updates_per_second"),
     "pendulum": Workload("pendulum", [], "seconds"),
     "halfcheetah": Workload(
         "halfcheetah",

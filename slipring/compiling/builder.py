@@ -27,6 +27,8 @@ _OPTIONS: dict[str, Any] = {
     # One graph gains nothing from a pool of compiler processes.
     "compile_threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",
+    # A loop over fewer values a thread is done before a second thread has started on it.
+    "cpp.min_chunk_size": 8192,
     # Work out each row's loss terms once, and not again inside every loop that uses them.
     "realize_opcount_threshold": 12,
 }

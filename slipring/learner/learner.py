@@ -114,13 +114,13 @@ class Learner:
 
     def _update(self) -> None:
         progress = self.progress
-        began, cpu_began = time.monotonic(), time.process_time()
+        began = time.monotonic()
         self._first = self._first or (began, progress.steps, progress.updates)
         progress.updates += self.updater.update(progress.updates, self._due - progress.updates)
         self._last = (time.monotonic(), progress.steps, progress.updates)
         # The thread count can change how a product rounds, so a reproducible run keeps its own.
         if not self._plan.lockstep:
-            self._tuner.observe(self._last[0] - began, time.process_time() - cpu_began)
+            self._tuner.observe(self._last[0] - began)
 
     def _ingest(self, in_order: bool) -> tuple[bool, bool]:
         """Whether anything arrived, and whether a round may begin."""

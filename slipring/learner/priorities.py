@@ -50,9 +50,10 @@ def draw(
         before = children.cumsum(1) - children
         # The last child that begins at or below the mass and is not empty: however the sums
         # round, that is a place with a row. The first such child begins at exactly zero.
-        reached = (before <= mass[:, None]) & (children > 0)
-        mass = mass - torch.where(reached, before, 0.0).amax(1)
-        node = node * FAN + torch.where(reached, places, 0.0).amax(1).long()
+        filled = torch.where(children > 0, places, 0.0)
+        child = torch.where(before <= mass[:, None], filled, 0.0).amax(1).long()
+        mass = mass - before.gather(1, child[:, None]).squeeze(1)
+        node = node * FAN + child
     chosen = levels[0][node]
     index.copy_(node)
     weight.copy_((chosen.min() / chosen) ** exponent)

@@ -1,52 +1,48 @@
-"""Uses fewer threads for the update while other programs compete for the cores."""
+"""Finds, by trial, the number of threads on which the update is fastest just now."""
 
 from collections.abc import Callable
 
-# Seconds of updating that make one measurement, and measurements between two trials.
-WINDOW_S = 0.2
-WINDOWS_BETWEEN_TRIALS = 20
-# Threads that run for less than this share of an update are waiting for a core.
-STARVED = 0.75
+# Seconds of updating that make a trial, and between two trials that change nothing.
+TRIAL_S = 0.08
+REST_S = 3.0
 
 
 class ThreadTuner:
-    """Every barrier waits for the slowest thread, so two on a busy machine can be slower than one.
+    """Every barrier waits for the slowest thread, so two can be slower than one.
 
-    When the threads starve it tries half as many, and when it has fewer than `most` it tries twice
-    as many, for one window. The faster count stays. On a quiet machine it tries nothing.
+    That happens on a busy machine, and on cores that share no cache. A virtual machine's cores move
+    from one minute to the next, and nothing but the clock shows it. So it tries half and twice as
+    many threads in turn, and goes on in a direction for as long as that is faster.
     """
 
     def __init__(self, most: int, apply: Callable[[int], None]) -> None:
         self.threads, self._most, self._apply = most, most, apply
-        self._seconds = self._cpu_seconds = 0.0
-        self._updates, self._rest = 0, 1
+        self._seconds, self._updates = 0.0, 0
+        self._length, self._fewer = 2 * TRIAL_S, True
         # During a trial: the count before it, and that count's seconds for an update.
         self._rival: tuple[int, float] | None = None
 
-    def observe(self, seconds: float, cpu_seconds: float) -> None:
-        """Take the wall-clock and processor time of one update."""
+    def observe(self, seconds: float) -> None:
+        """Take the time of one update."""
         self._seconds += seconds
-        self._cpu_seconds += cpu_seconds
         self._updates += 1
-        if self._seconds >= WINDOW_S:
-            starved = self._cpu_seconds < STARVED * self.threads * self._seconds
-            self._decide(self._seconds / self._updates, starved)
-            self._seconds, self._cpu_seconds, self._updates = 0.0, 0.0, 0
+        if self._seconds >= self._length and self._most > 1:
+            self._decide(self._seconds / self._updates)
+            self._seconds, self._updates = 0.0, 0
 
-    def _decide(self, pace: float, starved: bool) -> None:
-        if self._rival is not None:
-            (threads, rival_pace), self._rival = self._rival, None
-            self._rest = WINDOWS_BETWEEN_TRIALS
-            if rival_pace < pace:
-                self._use(threads)
-        elif self._rest:
-            self._rest -= 1
+    def _decide(self, pace: float) -> None:
+        if self._rival is None:
+            self._fewer = self.threads == self._most or (self._fewer and self.threads > 1)
+            self._rival, self._length = (self.threads, pace), TRIAL_S
+            self._use(self.threads // 2 if self._fewer else min(self._most, 2 * self.threads))
+            return
+        (threads, rival_pace), self._rival = self._rival, None
+        if pace < rival_pace:
+            # The old count gets its next chance soon, in case it only had a bad moment.
+            self._length = REST_S / 4
         else:
-            fewer = starved and self.threads > 1
-            candidate = self.threads // 2 if fewer else min(self._most, 2 * self.threads)
-            if candidate != self.threads:
-                self._rival = (self.threads, pace)
-                self._use(candidate)
+            self._length, self._fewer = REST_S, not self._fewer
+            self._use(threads)
 
     def _use(self, threads: int) -> None:
         self.threads = threads
