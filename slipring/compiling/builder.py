@@ -29,6 +29,8 @@ _OPTIONS: dict[str, Any] = {
     "cpp.enable_floating_point_contract_flag": "fast",
     # A loop over fewer values a thread is done before a second thread has started on it.
     "cpp.min_chunk_size": 8192,
+    # Vectorise loops over a column too, or their sines and cosines are taken one at a time.
+    "cpp.enable_tiling_heuristics": False,
     # Work out each row's loss terms once, and not again inside every loop that uses them.
     "realize_opcount_threshold": 12,
 }

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from slipring.data.schema import RowSchema
-from slipring.learner.replay import Replay
+from slipring.learner.replay import Replay, empty_rows
 
 # Two int64 frame numbers begin each stored row.
 _LINKS = 16
@@ -36,7 +36,7 @@ class FrameReplay(Replay):
         self._width, self._reach = schema.layout.nbytes, reach
         super().__init__(capacity, schema.nbytes, device, prioritized=prioritized)
         size = frame_count(capacity, reach)
-        self._frames = torch.empty(size, self._width, dtype=torch.uint8, device=device)
+        self._frames = empty_rows(size, self._width, device)
         self._frames_written = 0
         self._recent: OrderedDict[tuple[float, ...], int] = OrderedDict()
         # For each batch of rows held: the number after its last, and the oldest frame it may use.
@@ -49,7 +49,7 @@ class FrameReplay(Replay):
 
     def _allocate(self) -> Tensor:
         width = _LINKS + self.row_bytes - 2 * self._width
-        return torch.empty(self.capacity, width, dtype=torch.uint8, device=self._device)
+        return empty_rows(self.capacity, width, self._device)
 
     def _first_after(self, count: int) -> int:
         return max(super()._first_after(count), self._survivor(self._frames_written + 2 * count))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,14 @@ class Share:
 
 
 WHOLE = Share()
+
+
+def empty_rows(count: int, width: int, device: str) -> Tensor:
+    """Left empty so that host pages are touched only as they fill."""
+    if device == "cpu":
+        # NumPy asks for huge pages, without which a draw from a large replay misses the TLB.
+        return torch.from_numpy(np.empty((count, width), np.uint8))
+    return torch.empty(count, width, dtype=torch.uint8, device=device)
 
 
 class Replay:
@@ -49,8 +58,7 @@ class Replay:
         self._start, self._size = torch.tensor([0, 1], device=device).unbind()
 
     def _allocate(self) -> Tensor:
-        # Left empty so that host pages are touched only as they fill.
-        return torch.empty(self._places, self.row_bytes, dtype=torch.uint8, device=self._device)
+        return empty_rows(self._places, self.row_bytes, self._device)
 
     def __len__(self) -> int:
         return self.written - self.first
