@@ -33,7 +33,7 @@ _PENDULUM = ["env.id=Pendulum-v1", "env.backend=tensor"]
 STUDIES = {
     "pendulum": Study("pendulum", _steps(16_000), -200, {"sb3": []}),
     "halfcheetah": Study("halfcheetah", _steps(300_000), 5000, {"sb3": []}),
-    "hopper": Study("hopper", _steps(120_000), None, {"sb3": []}),
+    "hopper": Study("hopper", _steps(300_000), None, {"sb3": []}),
     "pendulum-tensor": Study("pendulum-tensor", [], -200),
     "halfcheetah-envpool": Study("halfcheetah-envpool", ["training.stop_at_return=5000"], 5000),
     "ant": Study("ant", ["training.total_steps=3e5"], None),

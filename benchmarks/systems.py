@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from slipring.configs import resolve_runtime_settings
 from slipring.configs.loader import load_config
 from slipring.health.files import read_metrics
 
@@ -25,6 +26,17 @@ def installed_peers() -> list[str]:
     return [peer for peer, (module, _) in PEERS.items() if importlib.util.find_spec(module)]
 
 
+def _settings(preset: str, overrides: list[str]) -> str:
+    """The config as JSON, with the defaults that a run would fill in."""
+    config = load_config(preset, overrides)
+    filled = resolve_runtime_settings(
+        config, algo_name=config.algo.name, num_envs=config.algo.num_envs
+    )
+    tree = dataclasses.asdict(config)
+    tree["algo"] |= {"batch_size": filled.batch_size, "updates_per_step": filled.updates_per_step}
+    return json.dumps(tree)
+
+
 def train(system: str, preset: str, overrides: list[str]) -> dict:
     """The run's summary, with its precision, its curve and the seconds from launch to exit.
 
@@ -34,7 +46,7 @@ def train(system: str, preset: str, overrides: list[str]) -> dict:
         summary = Path(folder, "summary.json")
         ours = [*overrides, f"training.run_dir={folder}", "training.device=cpu"]
         if system in PEERS:
-            settings = json.dumps(dataclasses.asdict(load_config(preset, overrides)))
+            settings = _settings(preset, overrides)
             command = ["-m", f"benchmarks.peers.{PEERS[system][1]}", system, settings, summary]
         elif system == "slipring.launch":
             command = ["-c", _LAUNCH, preset, *ours]
