@@ -61,19 +61,21 @@ class _Member(Updater):
         )
         assert dist.group.WORLD is not None
         super().__init__(plan, share, GroupMean(dist.group.WORLD.group_name, share.count))
+        # Only the update uses the default group. Gloo frees a tensor from Python under its group's
+        # lock, for which it needs the GIL; a compiled update holds the GIL, and needs that lock.
+        self._calls = dist.new_group(timeout=forever)
         # A saving thread gathers rows while updates go on, so it has a group of its own.
         self._saving = dist.new_group(backend="gloo", timeout=forever)
 
-    @staticmethod
-    def _told(tensor: Tensor, group: Any = None) -> Tensor:
-        dist.broadcast(tensor, 0, group)
+    def _told(self, tensor: Tensor, group: Any = None) -> Tensor:
+        dist.broadcast(tensor, 0, group or self._calls)
         return tensor
 
     def _joined(self, own: Tensor, start: int, stop: int, group: Any = None) -> Tensor:
         """On the leader, all ranks' values for the rows of those numbers, in order."""
         joined = own.new_zeros(stop - start, *own.shape[1:])
         joined[self.replay.mine(start)] = own
-        dist.reduce(joined, 0, group=group)
+        dist.reduce(joined, 0, group=group or self._calls)
         return joined
 
     def read(self, start: int, stop: int) -> Tensor:
@@ -84,7 +86,7 @@ class _Member(Updater):
         if replay.priorities:
             own = tensors["replay.priorities"]
             tensors["replay.priorities"] = self._joined(own, replay.first, replay.written)
-            dist.reduce(tensors["replay.highest"], 0, dist.ReduceOp.MAX)
+            dist.reduce(tensors["replay.highest"], 0, dist.ReduceOp.MAX, self._calls)
         return tensors
 
 

@@ -21,15 +21,17 @@ UPDATES = 6
 
 
 def take_part(plan, rank, folder):
-    """Leaves this rank's last state, and the batches and noise that it used."""
+    """Leaves this rank's first batches and noise, and its state after them."""
     torch.set_num_threads(1)
     follower = Follower(plan, Share(1, 2), folder / "meeting") if rank else None
     updater = follower.updater if rank else Leader(plan, Share(0, 2), folder / "meeting")
-    used, update = [], updater.update
+    state, used, update = {}, [], updater.update
 
     def noting(*arguments):
         update(*arguments)
-        used.append((updater.rows.clone(), updater._noise[rank].clone()))
+        if len(used) < UPDATES:
+            used.append((updater.rows.clone(), updater._noise[rank].clone()))
+            state.update(updater.snapshot())
 
     updater.update = noting
     if follower:
@@ -38,14 +40,15 @@ def take_part(plan, rank, folder):
         follower.close()
     else:
         updater.add(random_rows(plan.schema))
-        for done in range(UPDATES):
+        # The rest give the compiled update many chances to deadlock with gloo's threads.
+        for done in range(500):
             if done == UPDATES // 2:
                 updater.compile()
             updater.update(done)
         updater.close()
     graph = trace(*updater.calls[0]).graph
     collectives = sum("all_reduce" in node.name for node in graph.nodes)
-    torch.save((updater.state, used, collectives), folder / f"{rank}.pt")
+    torch.save((state, used, collectives), folder / f"{rank}.pt")
 
 
 def test_two_learners_keep_the_same_weights_as_one_with_the_joined_batch(run_dir):
@@ -59,7 +62,9 @@ def test_two_learners_keep_the_same_weights_as_one_with_the_joined_batch(run_dir
         assert not torch.equal(halves[0][0], halves[1][0])
         alone.rows[:], alone._noise[0] = (torch.cat(parts) for parts in zip(*halves, strict=True))
         alone._run[0]()
-    torch.testing.assert_close(first[0], alone.state, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(
+        {name: first[0][name] for name in alone.state}, alone.state, atol=1e-5, rtol=1e-4
+    )
     # The critics' gradients, the actor's, and each one's normaliser.
     assert (len(first[1]), first[2]) == (UPDATES, 4)
 
