@@ -68,7 +68,12 @@ def _film(
         env = stack.enter_context(contextlib.closing(_source(checkpoint, config).build(1)))
         writer = None
         for _ in play(env, policy.on_packed, Score(), episodes=1, **keys):
-            if (frame := env.render()) is None:
+            try:
+                frame = env.render()
+            except Exception as error:
+                hint = "With no display, MuJoCo needs MUJOCO_GL=egl or osmesa."
+                raise ConfigError("env", f"its render() failed: {error!r}. {hint}") from error
+            if frame is None:
                 raise ConfigError("env", "its render() gives no picture, so there can be no video")
             if writer is None:
                 pace: dict[str, Any] = (
