@@ -83,7 +83,8 @@ def compare(name: str, workload: Workload, rounds: int) -> list[dict]:
     runs = {system: [] for system in ("slipring", *rivals)}
     for seed in range(rounds):
         for system, results in runs.items():
-            results.append(run(system, workload, f"training.seed={seed}"))
+            # The peers seed environment i with seed + i, so near seeds share their episodes.
+            results.append(run(system, workload, f"training.seed={1000 * seed}"))
             print(f"{name}, {system}: {results[-1][workload.figure]:,.1f}", file=sys.stderr)
 
     def median(system, key):
