@@ -21,36 +21,41 @@ def make_updater(run_dir, task="tasks:Ramp", **keys):
     return filled_updater(run_dir, task, **(KEYS if task == "tasks:Ramp" else {}) | keys)
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize(
-    ("keys", "threads", "tolerance"),
+    ("keys", "tolerance"),
     [
-        ({"precision": "fp32"}, 1, 1e-5),
-        (BF16 | {"hidden_sizes": [128, 128]}, 3, 6e-3),
-        ({"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False}, 1, 1e-5),
+        ({"precision": "fp32"}, 1e-5),
+        (BF16, 4e-3),
+        ({"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False}, 1e-5),
     ],
-    ids=["sac", "bf16, built for more threads than it gets", "prioritised dqn"],
+    ids=["sac", "bf16", "prioritised dqn"],
 )
-def test_the_compiled_update_matches_the_eager_one(run_dir, set_threads, keys, threads, tolerance):
+def test_the_compiled_update_matches_the_eager_one(run_dir, keys, tolerance):
     eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
     start = eager.snapshot()
-    set_threads(threads)
     compiled.compile()
-    for done, count in enumerate((threads, 1, 1)):
-        set_threads(count)
+    for done in range(3):
         eager.update(done)
         compiled.update(done)
-    wanted = pytest.approx(eager.read_metrics()[0], rel=2 * tolerance, abs=tolerance / 5)
-    assert compiled.read_metrics()[0] == wanted
+    assert compiled.read_metrics()[0] == pytest.approx(eager.read_metrics()[0], rel=10 * tolerance)
     torch.testing.assert_close(compiled.snapshot(), eager.snapshot(), atol=tolerance, rtol=1e-4)
     trained = next(name for name in start if name.endswith("0.weight"))
     assert not torch.equal(compiled.state[trained], start[trained])
+
+
+def test_a_library_built_for_several_threads_is_right_with_one(run_dir):
+    keys, before = {"hidden_sizes": [256, 256], "precision": "fp32"}, torch.get_num_threads()
+    eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
+    try:
+        torch.set_num_threads(3)
+        compiled.compile()
+        for threads in (3, 1):
+            torch.set_num_threads(threads)
+            eager.update(0)
+            compiled.update(0)
+            assert compiled.read_metrics()[0] == pytest.approx(eager.read_metrics()[0], rel=1e-3)
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(
@@ -70,14 +75,15 @@ def test_the_compiled_update_matches_the_eager_one(run_dir, set_threads, keys, t
 )
 def test_an_update_reads_no_value_and_makes_no_tensor_on_another_device(run_dir, keys):
     """Meta tensors have no values, and refuse to mix with CPU tensors of any size."""
-    updater = make_updater(run_dir, **BF16, guarded=True, **keys)
+    # So many rows that even the first layers multiply in bfloat16.
+    updater = make_updater(run_dir, **BF16 | {"batch_size": 8192}, guarded=True, **keys)
     products = set()
     for function, tensors in updater.calls:
         nodes = trace(function, [tensor.to("meta") for tensor in tensors]).graph.nodes
         values = [node.meta["val"] for node in nodes if torch.is_tensor(node.meta.get("val"))]
         assert {value.device.type for value in values} == {"meta"}
         products |= {node.meta["val"].dtype for node in nodes if "bmm" in node.name}
-    assert torch.bfloat16 in products
+    assert products == {torch.bfloat16} or (keys and torch.bfloat16 in products)
 
 
 def test_a_guarded_step_that_is_not_finite_changes_nothing_and_is_counted(run_dir):

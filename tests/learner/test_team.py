@@ -31,7 +31,7 @@ def take_part(plan, rank, folder):
         update(*arguments)
         if len(used) < UPDATES:
             used.append((updater.rows.clone(), updater._noise[rank].clone()))
-            state.update(updater.snapshot())
+            state.update({name: tensor.clone() for name, tensor in updater.state.items()})
 
     updater.update = noting
     if follower:
@@ -62,9 +62,7 @@ def test_two_learners_keep_the_same_weights_as_one_with_the_joined_batch(run_dir
         assert not torch.equal(halves[0][0], halves[1][0])
         alone.rows[:], alone._noise[0] = (torch.cat(parts) for parts in zip(*halves, strict=True))
         alone._run[0]()
-    torch.testing.assert_close(
-        {name: first[0][name] for name in alone.state}, alone.state, atol=1e-5, rtol=1e-4
-    )
+    torch.testing.assert_close(first[0], alone.state, atol=1e-5, rtol=1e-4)
     # The critics' gradients, the actor's, and each one's normaliser.
     assert (len(first[1]), first[2]) == (UPDATES, 4)
 
