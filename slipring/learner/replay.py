@@ -24,7 +24,7 @@ WHOLE = Share()
 def empty_rows(count: int, width: int, device: str) -> Tensor:
     """Left empty so that host pages are touched only as they fill."""
     if device == "cpu":
-        # NumPy asks for huge pages, without which a draw from a large replay misses the TLB.
+        # NumPy asks for huge pages, which take fewer faults to fill and fewer TLB entries.
         return torch.from_numpy(np.empty((count, width), np.uint8))
     return torch.empty(count, width, dtype=torch.uint8, device=device)
 

@@ -10,9 +10,9 @@ REST_S = 3.0
 class ThreadTuner:
     """Every barrier waits for the slowest thread, so two can be slower than one.
 
-    That happens on a busy machine, and on cores that share no cache. A virtual machine's cores move
-    from one minute to the next, and nothing but the clock shows it. So it tries half and twice as
-    many threads in turn, and goes on in a direction for as long as that is faster.
+    That happens on a busy machine, and in spells on an idle virtual one, where nothing but the
+    clock shows it. So it tries half and twice as many threads in turn, and goes on in a direction
+    for as long as that is faster.
     """
 
     def __init__(self, most: int, apply: Callable[[int], None]) -> None:
