@@ -30,10 +30,10 @@ def config(run_dir, factory="counting:Counting", kwargs=None, **keys):
     return tree
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=90, why=lambda: ""):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, f"waited in vain\n{why()}"
         time.sleep(0.02)
     return result
 
@@ -88,7 +88,7 @@ class Launcher:
                 return health if ours and condition(health) else None
             return None
 
-        return wait_for(report, seconds)
+        return wait_for(report, seconds, lambda: self.console[-4000:])
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

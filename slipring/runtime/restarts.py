@@ -10,7 +10,7 @@ WINDOW_S = 600.0
 STOPPED_S = 1.5
 
 # For other roles it is a minute.
-_LEAST_PATIENCE_S = {"collector": 3.0, "inference": 2.5}
+_LEAST_PATIENCE_S = {"collector": 3.0, "inference": 2.5, "node": 30.0}
 _UNLIMITED = ("starting", "compiling", "saving")
 # Simulators compile kernels in their first step, and recorders finish files as they close.
 _GRACE_S = {"first step": 600.0, "closing": 30.0, "ended": 30.0}

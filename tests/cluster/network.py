@@ -13,7 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.runs import ROOT, wait_for
+import psutil
+
+from tests.runs import ROOT, is_alive, wait_for
 
 HEAD = "10.99.0.1"
 ADDRESS = f"{HEAD}:6379"
@@ -49,7 +51,10 @@ class Network:
         _run("mount -t tmpfs none /run")
         for command in (
             "link set lo up",
-            "link add hub type bridge",
+            # Left to itself, a bridge changes its address as ports come and go.
+            "link add hub address 02:00:00:00:00:01 type bridge",
+            # This one stays down. A port on no bridge at all would still answer for the head.
+            "link add void type bridge",
             f"addr add {HEAD}/24 dev hub",
             "link set hub up",
         ):
@@ -100,7 +105,13 @@ class Network:
         process.wait()
 
     def connect(self, number, connected):
-        _run(f"ip link set v{number} {'master hub' if connected else 'nomaster'}")
+        _run(f"ip link set v{number} master {'hub' if connected else 'void'}")
+
+    def actor(self, number):
+        """The process in which Ray runs Slipring on a node."""
+        processes = psutil.Process(self._nodes[number].pid).children(recursive=True)
+        [actor] = [p for p in processes if is_alive(p) and p.name().startswith("ray::Node")]
+        return actor
 
     def bytes_moved(self):
         """From the nodes, and to them."""

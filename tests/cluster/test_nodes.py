@@ -8,7 +8,7 @@ from slipring import load_replay
 from slipring.learner.pacing import LEAD
 from tests.cluster.network import ADDRESS, cluster
 from tests.counting import check_rows
-from tests.runs import Launcher, config
+from tests.runs import Launcher, config, is_alive
 
 pytestmark = pytest.mark.cluster
 
@@ -48,7 +48,7 @@ def test_pendulum_learns(run_dir, network):
     assert len(load_replay(run_dir)) == summary["env_steps"]
 
 
-def test_rows_arrive_once_through_a_dead_node_and_one_that_is_cut_off(run_dir, network):
+def test_rows_arrive_once_as_nodes_die_are_cut_off_and_freeze(run_dir, network):
     keys = {"total_steps": 10**9, "n_step": 2, "replay_capacity": 10**6, "num_envs": 8}
     tree = config(run_dir, kwargs={"step_s": 0.002}, address=ADDRESS, **keys)
 
@@ -68,12 +68,18 @@ def test_rows_arrive_once_through_a_dead_node_and_one_that_is_cut_off(run_dir, n
         time.sleep(max(0.0, cut_at + 20 - time.monotonic()))
         network.connect(3, True)
         goes_on({"host-3", "host-4"})
+        # Ray sees nothing wrong with this node, just as when a connection is left half open.
+        (frozen := network.actor(4)).suspend()
+        goes_on({"host-3"})
+        goes_on({"host-3", "host-4"})
+        assert not is_alive(frozen)
         run.process.terminate()
         summary = run.finish(143)
     assert "(host-2) was lost" in run.console and "(host-3) does not answer" in run.console
+    assert "(host-4) was lost: it left a call open" in run.console
     batch = load_replay(run_dir)
     # No row is repeated, and no environment lacks any but its last.
     assert len(check_rows(batch, n_step=2)) == 8 + 4 * summary["restarts"]
-    assert len(batch) == summary["rows_ingested"] and summary["restarts"] in (1, 2)
+    assert len(batch) == summary["rows_ingested"] and summary["restarts"] in (2, 3)
     # A node has credit for LEAD steps of its 4 environments, and windows that hold one more.
     assert 0 < summary["rows_lost"] <= summary["restarts"] * 4 * (LEAD + 2)

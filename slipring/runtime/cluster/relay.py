@@ -28,6 +28,7 @@ from slipring.runtime.cluster.survey import join
 from slipring.runtime.jobs import Site
 from slipring.runtime.plan import Plan
 from slipring.runtime.restarts import RestartPolicy
+from slipring.runtime.worker import HEARTBEAT_S
 
 # A node answers twice a second. After this long, others may use its credit.
 ABSENT_S = 4.0
@@ -44,6 +45,15 @@ class RelayPlan:
     plan: Plan
     launch: int
     epoch: int
+
+
+@dataclass
+class _Call:
+    """A call to a node that has yet to return."""
+
+    future: Future[Any]
+    # Only time in which the relay itself ran, so that a suspended run loses no node.
+    waited_s: float = 0.0
 
 
 class _Link:
@@ -81,15 +91,15 @@ class _Link:
         # A life counts its steps from here, and has had credit up to `_granted` of the ring's.
         self._base = self._granted = self._received
         self._sent: tuple[Any, ...] = (None,) * 4
-        self._granting: Future[None] | None = None
-        self._taking: Future[Parcel] | None = None
-        self._placed, self._asked_at = False, time.monotonic()
+        self._granting: _Call | None = None
+        self._taking: _Call | None = None
+        self._placed = self._told_waiting = False
         self._set_absent(True)
 
-    def _call(self, method: Any, *arguments: Any) -> Future[Any]:
+    def _call(self, method: Any, *arguments: Any) -> _Call:
         future = method.remote(*arguments).future()
         future.add_done_callback(lambda _: self._channels.collector_bells[0].ring())
-        return future
+        return _Call(future)
 
     def _set_absent(self, absent: bool) -> None:
         if self._absent[self._index] != absent:
@@ -101,14 +111,16 @@ class _Link:
     ) -> bool:
         busy = False
         try:
-            if self._taking and self._taking.done():
+            if self._taking and self._taking.future.done():
                 taking, self._taking, busy = self._taking, None, True
-                self._unpack(taking.result())
-            if self._granting and self._granting.done():
+                self._unpack(taking.future.result())
+            if self._granting and self._granting.future.done():
                 granting, self._granting = self._granting, None
-                granting.result()
+                granting.future.result()
         except RayError as error:
-            self._lose(error, replace=not draining)
+            # Ray may place a life on a node that it has yet to find dead, which is no news.
+            news = self._placed or getattr(error, "actor_init_failed", False)
+            self._lose(str(error).strip()[-2000:], news=news, replace=not draining)
         flushed = self._forward()
         if draining and self._absent[self._index] and not self._drained:
             self._write_off()
@@ -116,13 +128,12 @@ class _Link:
             self.finished = flushed
             return busy
         if flushed and not self._taking:
-            self._taking, self._asked_at = self._call(self._actor.take), time.monotonic()
+            self._taking = self._call(self._actor.take)
         wanted = (credit - self._base, use_policy, draining, version)
         if self._placed and not self._granting and wanted != self._sent:
             fresh = weights if version != self._sent[3] else None
             self._granting, self._sent = self._call(self._actor.grant, *wanted, fresh), wanted
             self._granted = max(self._granted, credit)
-        self._mind_silence()
         return busy
 
     def _unpack(self, parcel: Parcel) -> None:
@@ -156,14 +167,22 @@ class _Link:
     def _label(self) -> str:
         return f"{self._name} ({self._processes[0]['node']})" if self._processes else self._name
 
-    def _mind_silence(self) -> None:
-        silent = time.monotonic() - self._asked_at if self._taking else 0.0
-        if self._placed and silent > ABSENT_S and not self._absent[self._index]:
+    def mind_silence(self, elapsed: float, draining: bool) -> None:
+        """Ray alone would wait for ever on a frozen node, and minutes on a half-open connection."""
+        calls, now = [call for call in (self._taking, self._granting) if call], time.monotonic()
+        for call in calls:
+            call.waited_s += elapsed
+        longest = max((call.waited_s for call in calls), default=0.0)
+        silent = self._taking.waited_s if self._taking else 0.0
+        if self._placed and longest > self._policy.patience("node", "running", 0.0, now):
+            self._policy.hung(now)
+            self._lose(f"it left a call open for {longest:.0f} s", news=True, replace=not draining)
+        elif self._placed and silent > ABSENT_S and not self._absent[self._index]:
             self._set_absent(True)
             self._tell(state="silent")
             self._report("notice", text=f"{self._label} does not answer; training goes on.")
-        elif not self._placed and silent > PLACING_S:
-            self._asked_at = float("inf")
+        elif not self._placed and silent > PLACING_S and not self._told_waiting:
+            self._told_waiting = True
             room = f"a node of its own with {self._order.plan.node_cpus} free CPUs"
             self._report("notice", text=f"{self._name} waits until Ray has {room}.")
 
@@ -174,18 +193,17 @@ class _Link:
         self._drained = True
         ray.kill(self._actor)
 
-    def _lose(self, error: RayError, *, replace: bool) -> None:
+    def _lose(self, cause: str, *, news: bool, replace: bool) -> None:
         self._write_off()
-        message = f"{self._label} was lost: {str(error).strip()[-2000:]}"
-        # Ray may place a life on a node that it has yet to find dead, which is no news.
-        if self._placed or getattr(error, "actor_init_failed", False):
+        message = f"{self._label} was lost: {cause}"
+        if news:
             self._tell(1, "lost")
             self._report("notice", text=message + "\nIt is replaced when Ray has room." * replace)
         if replace:
             if self._policy.failed(message, time.monotonic()) is None:
                 limit = f"training.max_restarts={self._policy.max_restarts}"
-                cause = self._policy.first_cause
-                raise NodeError(f"{self._name} failed beyond {limit}. At first, {cause}")
+                first = self._policy.first_cause
+                raise NodeError(f"{self._name} failed beyond {limit}. At first, {first}")
             self._drained = False
             self._place()
 
@@ -204,7 +222,7 @@ class Relay:
         self._staged = np.zeros(plan.sizes.policy_size, np.float32)
         self._version, self._weights = -1, None
         self._credit, self._use_policy = channels.credit.array(), channels.use_policy.array()
-        self._phase = channels.phase.array()
+        self._phase, self._stepped_at = channels.phase.array(), time.monotonic()
         self.finished = False
 
     def step(self) -> bool:
@@ -219,6 +237,9 @@ class Relay:
             link.step(own, use_policy, draining, self._version, self._weights)
             for link, own in zip(self._links, credit, strict=True)
         ]
+        before, self._stepped_at = self._stepped_at, time.monotonic()
+        for link in self._links:
+            link.mind_silence(min(self._stepped_at - before, 2 * HEARTBEAT_S), draining)
         self.finished = all(link.finished for link in self._links)
         return any(busy)
 
