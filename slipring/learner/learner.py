@@ -18,7 +18,7 @@ from slipring.ipc.pending import Pending
 from slipring.ipc.weight_board import WeightWriter
 from slipring.learner.pacing import Pacing
 from slipring.learner.progress import Progress
-from slipring.learner.threads import ThreadTuner
+from slipring.learner.threads import Seating, ThreadTuner
 from slipring.learner.updater import Updater
 from slipring.learner.uploads import Uploads
 
@@ -42,6 +42,8 @@ class LearnerPlan:
     stop_at_return: float | None
     # Wait for every collector's whole round and take them in order, whatever the scheduling.
     lockstep: bool
+    # False in the user's process, whose threads must be left where they are.
+    own_process: bool
 
 
 class Learner:
@@ -67,7 +69,8 @@ class Learner:
         self._board = WeightWriter(channels.weights)
         policy = plan.algorithm.policy_weights(updater.state)
         self._policy = [tensor.view(-1) for tensor in policy.values()]
-        self._tuner = ThreadTuner(torch.get_num_threads(), torch.set_num_threads)
+        self._seating = Seating(wanted=plan.own_process)
+        self._tuner = ThreadTuner(torch.get_num_threads(), self._seating.use)
         self._published = -1
         self._due = self._lag = self._skipped_in_a_row = 0
         self._round_open = True
@@ -115,7 +118,10 @@ class Learner:
     def _update(self) -> None:
         progress = self.progress
         began = time.monotonic()
-        self._first = self._first or (began, progress.steps, progress.updates)
+        if self._first is None:
+            # No earlier, or the compiler would inherit a single core.
+            self._seating.use(self._tuner.threads)
+            self._first = (began, progress.steps, progress.updates)
         progress.updates += self.updater.update(progress.updates, self._due - progress.updates)
         self._last = (time.monotonic(), progress.steps, progress.updates)
         # The thread count can change how a product rounds, so a reproducible run keeps its own.

@@ -1,10 +1,39 @@
-"""Finds, by trial, the number of threads on which the update is fastest just now."""
+"""How many threads make the update, found by trial, and where they run."""
 
+import ctypes
+import os
 from collections.abc import Callable
+
+import torch
 
 # Seconds of updating that make a trial, and between two trials that change nothing.
 TRIAL_S = 0.08
 REST_S = 3.0
+
+
+class Seating:
+    """On a machine of two cores, gives each of the update's two threads one of them.
+
+    There a collector often holds one core, so the kernel wakes the second thread on the core of
+    the first. Each then spins at every barrier while the other waits to run, for up to 20 ms.
+    Larger teams are left to the kernel: OpenMP replaces their threads, and the new ones would all
+    inherit one seat.
+    """
+
+    def __init__(self, *, wanted: bool) -> None:
+        self._cores = os.sched_getaffinity(0)
+        self._wanted = wanted and len(self._cores) == 2 and torch.backends.openmp.is_available()
+
+    def use(self, threads: int) -> None:
+        """Make the calling thread's work run on so many threads."""
+        torch.set_num_threads(threads)
+        if self._wanted and threads == 2:
+            free = list(self._cores)
+            sit = ctypes.CFUNCTYPE(None)(lambda: os.sched_setaffinity(0, [free.pop()]))
+            # Calls `sit` on each thread of the team that torch's own parallel loops use.
+            ctypes.CDLL(torch._C.__file__).GOMP_parallel(sit, None, threads, 0)
+        elif self._wanted:
+            os.sched_setaffinity(0, self._cores)
 
 
 class ThreadTuner:

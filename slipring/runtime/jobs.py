@@ -119,6 +119,7 @@ class Jobs:
                 device=device,
                 stop_at_return=training.stop_at_return,
                 lockstep=self._reproducible,
+                own_process=training.mode != "serial",
             ),
             updater=UpdaterPlan(
                 algorithm=plan.algorithm,

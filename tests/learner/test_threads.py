@@ -1,6 +1,10 @@
-import pytest
+import os
+from concurrent.futures import ThreadPoolExecutor
 
-from slipring.learner.threads import ThreadTuner
+import pytest
+import torch
+
+from slipring.learner.threads import Seating, ThreadTuner
 
 
 def run(tuner, free_cores, seconds):
@@ -28,3 +32,17 @@ def test_one_thread_is_left_alone():
     applied = []
     run(ThreadTuner(1, applied.append), 8, 10)
     assert not applied
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_thread_that_works_alone_again_may_use_either_core():
+    def cores_allowed():
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        seating = Seating(wanted=True)
+        return [seating.use(n) or len(os.sched_getaffinity(0)) for n in (2, 1, 2)]
+
+    threads = torch.get_num_threads()
+    with ThreadPoolExecutor(1) as pool:
+        allowed = pool.submit(cores_allowed).result()
+    torch.set_num_threads(threads)
+    assert allowed == [1, 2, 1]

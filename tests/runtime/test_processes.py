@@ -221,6 +221,19 @@ def test_thread_pools_fit_the_allowed_cores(run_dir):
         assert run.read("run_config.json")["resolved"]["learner_threads"] == 1
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize("mode", ["deterministic", "serial"])
+def test_on_two_cores_each_update_thread_has_its_own_but_not_in_the_users_process(run_dir, mode):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    keys = {"hidden_sizes": [256, 256], "batch_size": 256, "updates_per_step": 4, "mode": mode}
+    tree = config(run_dir, total_steps=10**9, **keys)
+    with Launcher(tree, prefix=["taskset", "-c", ",".join(map(str, cores))]) as run:
+        learner = run.health()["by_name"]["learner"]
+        allowed = [os.sched_getaffinity(t.id) for t in psutil.Process(learner["pid"]).threads()]
+    seats = sorted(min(own) for own in allowed if len(own) == 1)
+    assert learner["threads"] == 2 and seats == ([] if mode == "serial" else cores)
+
+
 def test_a_replay_larger_than_memory_is_refused_with_the_sizes(run_dir):
     with pytest.raises(ConfigError, match=r"algo.replay_capacity: .*needs 78,2.* GiB.* has .* GiB"):
         launch(config(run_dir, replay_capacity=10**12 * 84 // 88))
