@@ -1,5 +1,7 @@
 """Run by `make cluster-test`."""
 
+import os
+import signal
 import time
 
 import pytest
@@ -46,6 +48,21 @@ def test_pendulum_learns(run_dir, network):
     assert (summary["rows_lost"], summary["restarts"]) == (0, 0)
     assert summary["updates"] == 3 * (summary["env_steps"] - 800) // 8
     assert len(load_replay(run_dir)) == summary["env_steps"]
+
+
+def test_a_killed_relay_is_replaced_and_its_rows_in_flight_are_counted(run_dir, network):
+    tree = config(run_dir, kwargs={"step_s": 0.02}, address=ADDRESS, total_steps=10**9, num_envs=8)
+    with Launcher(tree, env=network.env) as run:
+        before = run.health(lambda health: health["updates"] > 0 and len(collecting(health)) == 2)
+        os.kill(before["by_name"]["relay"]["pid"], signal.SIGKILL)
+        since = run.health(lambda health: health["by_name"]["relay"]["restarts"] == 1)
+        run.health(lambda health: health["updates"] > since["updates"] + 100)
+        run.process.terminate()
+        summary = run.finish(143)
+    batch = load_replay(run_dir)
+    assert len(check_rows(batch)) > 8 and len(batch) == summary["rows_ingested"]
+    # All of the credit, and perhaps steps that were known to be taken but had not arrived.
+    assert 8 * LEAD <= summary["rows_lost"] <= 2 * 8 * LEAD
 
 
 def test_rows_arrive_once_as_nodes_die_are_cut_off_and_freeze(run_dir, network):

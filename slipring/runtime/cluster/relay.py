@@ -72,6 +72,9 @@ class _Link:
         self._lives, self._processes = itertools.count(), list[dict[str, Any]]()
         self._backlog: deque[Slot] = deque()
         self._received = self._ingress.steps
+        if order.epoch:
+            # The last relay took its nodes with it, and whatever they had credit for.
+            self._ingress.count(max(0, int(channels.credit.array()[index]) - self._received), 0)
         self.finished = self._drained = False
         self._place()
 
