@@ -60,6 +60,14 @@ class Echo(gymnasium.Env):
         return self._observe(), reward, False, self.steps == self.limit, {}
 
 
+class Unseen(Echo):
+    def __init__(self, render_mode=None):
+        super().__init__()
+
+    def render(self):
+        raise OSError("no display")
+
+
 class Ramp(gymnasium.Env):
     """Every byte value in turn, beside a float that says which it should be."""
 

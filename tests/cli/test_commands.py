@@ -160,6 +160,12 @@ def test_eval_films_an_episode_and_plot_draws_seeds_as_one_band(tmp_path, comman
     assert "there are: " in command("plot", *runs, "--metric", "retrun", code=2)
 
 
+def test_a_task_that_cannot_draw_is_named_and_leaves_no_video(run_dir, command):
+    launch(config(run_dir, "tasks:Unseen", mode="serial"))
+    said = command("eval", run_dir, "--video", film := run_dir / "film.mp4", code=2)
+    assert "render() failed: OSError('no display')" in said and not film.exists()
+
+
 def test_status_tells_running_stalled_dead_and_completed_apart(run_dir, command, monkeypatch):
     assert "not a run directory" in command("status", run_dir, code=2)
     with Launcher(config(run_dir, total_steps=10**9)) as run:
