@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -40,9 +41,12 @@ def _settings(preset: str, overrides: list[str]) -> str:
 def train(system: str, preset: str, overrides: list[str]) -> dict:
     """The run's summary, with its precision, its curve and the seconds from launch to exit.
 
-    `system` is a peer, "slipring" for the command, or "slipring.launch" for the function.
+    `system` is a peer, "slipring" for the command, "slipring.launch" for the function, or
+    "slipring, cold" for the command with empty compile caches.
     """
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
+        caches = ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR")
+        env = os.environ | dict.fromkeys(caches if system == "slipring, cold" else (), empty)
         summary = Path(folder, "summary.json")
         ours = [*overrides, f"training.run_dir={folder}", "training.device=cpu"]
         if system in PEERS:
@@ -53,7 +57,7 @@ def train(system: str, preset: str, overrides: list[str]) -> dict:
         else:
             command = ["-m", "slipring.cli.launch_runtime", "--config", preset, *ours]
         began = time.monotonic()
-        result = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+        result = subprocess.run([sys.executable, *command], capture_output=True, text=True, env=env)
         seconds = time.monotonic() - began
         if result.returncode:
             raise RuntimeError(f"{system} failed:\n{result.stderr[-3000:]}")

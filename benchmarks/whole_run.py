@@ -53,7 +53,7 @@ WORKLOADS = {
     ),
     "td3": Workload("halfcheetah", settings(16, 16, 3200, "algo.name=td3"), "updates_per_second"),
     "dqn": Workload("cartpole", settings(8, 2, 24_000, *_PLAIN_DQN), "updates_per_second"),
-    "pendulum": Workload("pendulum", [], "seconds"),
+    "pendulum": Workload("pendulum", [], "seconds", ("slipring, cold", "sbx", "sb3")),
     "halfcheetah": Workload(
         "halfcheetah",
         ["training.stop_at_return=5000", "training.total_steps=6e5"],

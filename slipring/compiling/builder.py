@@ -26,6 +26,10 @@ Function = Callable[..., tuple[Tensor, ...]]
 _OPTIONS: dict[str, Any] = {
     # One graph gains nothing from a pool of compiler processes.
     "compile_threads": 1,
+    # Take the processor's word for its vector instructions. Trial builds of each set take seconds.
+    "cpp.vec_isa_ok": True,
+    # Precompiled headers cost a first build 7 s, and would save each later one only 3.
+    "aot_inductor.precompile_headers": False,
     "cpp.enable_floating_point_contract_flag": "fast",
     # A loop over fewer values a thread is done before a second thread has started on it.
     "cpp.min_chunk_size": 8192,
