@@ -45,6 +45,8 @@ class Network:
             "PYTHONPATH": str(ROOT),
             "RAY_TMPDIR": str(self._home),
             "RAY_USAGE_STATS_ENABLED": "0",
+            # These machines share their cores. At Ray's own 15, any other load starves the nodes.
+            "RAY_worker_niceness": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": os.urandom(32).hex(),
         }
