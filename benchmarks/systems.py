@@ -20,6 +20,7 @@ PEERS = {
     "sb3": ("stable_baselines3", "baselines"),
     "torchrl": ("torchrl", "torchrl_sac"),
 }
+COLD = "slipring, cold"
 _LAUNCH = "import sys, slipring; slipring.launch(sys.argv[1], sys.argv[2:])"
 
 
@@ -42,11 +43,11 @@ def train(system: str, preset: str, overrides: list[str]) -> dict:
     """The run's summary, with its precision, its curve and the seconds from launch to exit.
 
     `system` is a peer, "slipring" for the command, "slipring.launch" for the function, or
-    "slipring, cold" for the command with empty compile caches.
+    `COLD` for the command with empty compile caches.
     """
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
         caches = ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR")
-        env = os.environ | dict.fromkeys(caches if system == "slipring, cold" else (), empty)
+        env = os.environ | dict.fromkeys(caches if system == COLD else (), empty)
         summary = Path(folder, "summary.json")
         ours = [*overrides, f"training.run_dir={folder}", "training.device=cpu"]
         if system in PEERS:

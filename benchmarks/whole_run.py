@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 
 from benchmarks.report import parser, report
-from benchmarks.systems import installed_peers, train
+from benchmarks.systems import COLD, installed_peers, train
 from slipring.configs.loader import load_config
 
 
@@ -53,7 +53,7 @@ WORKLOADS = {
     ),
     "td3": Workload("halfcheetah", settings(16, 16, 3200, "algo.name=td3"), "updates_per_second"),
     "dqn": Workload("cartpole", settings(8, 2, 24_000, *_PLAIN_DQN), "updates_per_second"),
-    "pendulum": Workload("pendulum", [], "seconds", ("slipring, cold", "sbx", "sb3")),
+    "pendulum": Workload("pendulum", [], "seconds", (COLD, "sbx", "sb3")),
     "halfcheetah": Workload(
         "halfcheetah",
         ["training.stop_at_return=5000", "training.total_steps=6e5"],
@@ -71,7 +71,7 @@ def run(system: str, workload: Workload, *overrides: str) -> dict:
 
 def warm(workload: Workload) -> None:
     algo = load_config(workload.preset, workload.overrides).algo
-    for system in ("slipring", *workload.systems):
+    for system in ("slipring", *(s for s in workload.systems if s != COLD)):
         if system.startswith("slipring") or (system == "sbx" and system in installed_peers()):
             run(
                 system, workload, f"training.total_steps={algo.learning_starts + 3 * algo.num_envs}"
