@@ -171,7 +171,7 @@ class _Link:
         return f"{self._name} ({self._processes[0]['node']})" if self._processes else self._name
 
     def mind_silence(self, elapsed: float, draining: bool) -> None:
-        """Ray alone would wait for ever on a frozen node, and minutes on a half-open connection."""
+        """Ray gives a call no deadline, and its keepalive is slow to find a half-open link."""
         calls, now = [call for call in (self._taking, self._granting) if call], time.monotonic()
         for call in calls:
             call.waited_s += elapsed
