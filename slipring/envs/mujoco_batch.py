@@ -2,7 +2,12 @@
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
+
+try:
+    from mujoco.batch import Batch
+except ModuleNotFoundError as error:
+    cause = f"the batch stepper needs MuJoCo 4.2 or later, and this is {mujoco.__version__}"
+    raise ImportError(f"{cause}; upgrade it, or use env.backend: gymnasium") from error
 
 _BLOW_UPS = [
     int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")
