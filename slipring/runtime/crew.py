@@ -141,12 +141,18 @@ class Crew:
         if life.stopped_s > STOPPED_S:
             return "was stopped by a signal", False
         # A follower waits for its leader in silence, and one that hangs silences the leader.
-        patience = post.policy.patience(worker.role, worker.state, worker.slowest_step_s, now)
-        if life is post.lives[0] and not stopped and worker.silent_s > patience:
-            post.policy.hung(now)
-            for member in post.lives:
-                member.process.dump_stacks()
-            return f"hung for {worker.silent_s:.1f} s; its log shows where. {_SLOW}", False
+        if stopped or life is not post.lives[0]:
+            return None
+        # Threads share the GIL and the GPU, so one's slow step holds up the others.
+        slowest = max(each.slowest_step_s for each in workers)
+        for each in [worker, *(thread for thread in workers[1:] if thread.state != "ended")]:
+            role = each.role if each is worker else "thread"
+            if each.silent_s > post.policy.patience(role, each.state, slowest, now):
+                post.policy.hung(now)
+                for member in post.lives:
+                    member.process.dump_stacks()
+                who = "" if each is worker else f"has a thread, {each.name}, that "
+                return f"{who}hung for {each.silent_s:.1f} s; its log shows where. {_SLOW}", False
         return None
 
     def restart(self, failure: Failure) -> str | None:

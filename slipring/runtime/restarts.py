@@ -9,8 +9,8 @@ WINDOW_S = 600.0
 # A process that a signal has stopped is not slow: it is not running at all.
 STOPPED_S = 1.5
 
-# For other roles it is a minute.
-_LEAST_PATIENCE_S = {"collector": 3.0, "inference": 2.5, "node": 30.0}
+# For other roles it is a minute. A thread gets longer than a process: its learner goes with it.
+_LEAST_PATIENCE_S = {"collector": 3.0, "inference": 2.5, "thread": 10.0, "node": 30.0}
 _UNLIMITED = ("starting", "compiling", "saving")
 # Simulators compile kernels in their first step, and recorders finish files as they close.
 _GRACE_S = {"first step": 600.0, "closing": 30.0, "ended": 30.0}

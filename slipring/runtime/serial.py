@@ -61,7 +61,9 @@ class SerialRun:
         # The thread count can change how a product rounds, so it matches the other modes.
         torch.set_num_threads(job.threads)
         try:
-            pulse = self._live[job] = self._live[job] or Pulse(job, report)
+            if (pulse := self._live[job]) is None:
+                pulse = self._live[job] = Pulse(job, report)
+                pulse.start()
             pulse.step()
             if pulse.worker.finished:
                 del self._live[job]

@@ -93,7 +93,11 @@ class Pulse:
         if self._spans:
             self._spans.add("start", began, time.monotonic())
         self._waits: Counter[str] = Counter()
-        self._since, self._slowest = time.monotonic(), 0.0
+        self._slowest = 0.0
+
+    def start(self) -> None:
+        """The first heartbeat. From here on, silence is taken for a hang."""
+        self._since = time.monotonic()
         self._beat()
 
     def step(self) -> bool:
@@ -139,6 +143,7 @@ class Pulse:
 
 def drive(pulse: Pulse, bell: Doorbell) -> None:
     """Run a worker to its end, asleep whenever it has nothing to do."""
+    pulse.start()
     while not pulse.worker.finished:
         if not pulse.step() and not pulse.worker.finished:
             pulse.sleep(bell)

@@ -76,6 +76,23 @@ def test_a_dead_learner_restarts_from_its_checkpoint_while_collectors_stay(run_d
     assert 0 <= (len(batch) - 40) / 4 - summary["updates"] <= 9
 
 
+def test_a_server_that_hangs_as_a_thread_is_replaced(run_dir, tmp_path):
+    tree = config(run_dir, name="tests.faulty_algorithms:HangsOnce", inference_host="thread")
+    tree["algo"]["kwargs"] = {"claim": str(tmp_path / "hung")}
+    tree["training"] |= {"total_steps": 400, "hang_timeout_s": 3}
+    with Launcher(tree) as run:
+        summary = run.finish()
+    assert "learner has a thread, inference, that hung for" in run.console
+    assert "faulty_algorithms.py" in (run_dir / "logs/learner.log").read_text()
+    assert (summary["status"], summary["restarts"], summary["updates"]) == ("completed", 1, 90)
+
+
+def test_a_server_thread_that_waits_for_a_slow_learner_to_start_is_not_hung(run_dir):
+    keys = {"inference_host": "thread", "hang_timeout_s": 1.5}
+    summary = launch(config(run_dir, name="tests.faulty_algorithms:SlowToStart", **keys))
+    assert (summary["restarts"], summary["updates"]) == (0, 40)
+
+
 def test_a_slow_build_and_back_pressure_are_not_hangs(run_dir):
     keys = {"hang_timeout_s": 2, "num_envs": 1, "updates_per_step": 500, "total_steps": 52}
     summary = launch(config(run_dir, "tasks:Faulty", {"build_s": 6}, **keys))
