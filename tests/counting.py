@@ -1,6 +1,9 @@
 """An environment whose observation says where it came from, and a check of rows against it."""
 
 import collections
+import os
+import signal
+import sys
 import time
 import types
 
@@ -94,8 +97,9 @@ class Lab(OnTensors):
 
     single_observation_space, single_action_space = None, types.SimpleNamespace(shape=(2,))
 
-    def __init__(self, num_envs, final_obs=False, auto_reset=True):
+    def __init__(self, num_envs, final_obs=False, auto_reset=True, obeys=True):
         super().__init__(num_envs, "cpu", final_obs)
+        self.obeys = obeys
         self.cfg, self.extras = types.SimpleNamespace(auto_reset=auto_reset), {}
 
     def reset(self, *, seed=None, env_ids=None):
@@ -105,7 +109,7 @@ class Lab(OnTensors):
         return self._tensors(self.inner.reset(options={"reset_mask": mask})[0]), self.extras
 
     def step(self, actions):
-        if not self.cfg.auto_reset:
+        if self.obeys and not self.cfg.auto_reset:
             observation, *signals, _ = self.inner.step(actions.numpy())
             return self._tensors(observation), *signals, self.extras
         *results, info = super().step(actions)
@@ -113,14 +117,32 @@ class Lab(OnTensors):
             self.extras |= info
         return *results, self.extras
 
+    def render(self):
+        return np.zeros((8, 8, 3), np.uint8)
+
     def close(self):
         self.inner.close()
 
 
-def simulator(num_envs, final_obs=False, auto_reset=True):
+def simulator(num_envs, final_obs=False, auto_reset=True, obeys=True):
     from slipring.envs.simulators import TensorSimulator
 
-    return TensorSimulator(Lab(num_envs, final_obs, auto_reset))
+    return TensorSimulator(Lab(num_envs, final_obs, auto_reset, obeys))
+
+
+def isaac(num_envs, builds, render_mode=None):
+    """Starts once in a process and takes SIGTERM over. Adds its process id to `builds`."""
+    assert "isaacsim" not in sys.modules, "a simulation context exists already"
+    sys.modules["isaacsim"] = types.ModuleType("isaacsim")
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    with open(builds, "a") as file:
+        print(os.getpid(), file=file)
+    return simulator(num_envs, final_obs=True)
+
+
+def crashing(num_envs):
+    print("no Vulkan device", flush=True)
+    os.abort()
 
 
 def check_rows(batch, *, n_step=1, gamma=0.99, gaps=False, final_obs=True):

@@ -10,6 +10,15 @@ from slipring.runtime.jobs import Jobs
 from slipring.runtime.plan import make_plan
 from tests.runs import config
 
+# Each algorithm, with the options that change its graph most.
+UPDATES = {
+    "sac": {"atoms": 11, "layer_norm": True, "cost_budget": 1, "normalize_observations": True},
+    "td3": {"name": "td3", "factory": "tasks:Ramp", "normalize_observations": True},
+    # Not dueling: a candidate's bias then has no true gradient, and Adam follows its rounding.
+    "dqn": {"factory": "tasks:Shop", "heads": 2, "prioritized": True, "dueling": False},
+    "images": {"factory": "tasks:Echo", "kwargs": {"observations": "everything"}},
+}
+
 
 class Parts:
     def __init__(self, folder, *args, **keys):

@@ -53,12 +53,14 @@ def assert_books_balance(summary):
 class Launcher:
     """`launch-runtime` in a session of its own, as a shell or a scheduler starts it."""
 
-    def __init__(self, tree, *arguments, prefix=(), env=None):
+    def __init__(
+        self, tree, *arguments, prefix=(), env=None, program="slipring.cli.launch_runtime"
+    ):
         self.run_dir = Path(tree["training"]["run_dir"])
         stem = f"{self.run_dir}-{time.monotonic_ns()}"
         Path(f"{stem}.yaml").write_text(json.dumps(tree))
         self._console = Path(f"{stem}.txt")
-        command = [sys.executable, "-m", "slipring.cli.launch_runtime", "--config", f"{stem}.yaml"]
+        command = [sys.executable, "-m", program, "--config", f"{stem}.yaml"]
         with self._console.open("w") as console:
             self.process = subprocess.Popen(
                 [*prefix, *command, *arguments],

@@ -1,13 +1,14 @@
 """A collector: ask for actions, step environments, push rows."""
 
 from collections import deque
+from functools import partial
 from typing import Any
 
 from slipring.collectors.group import CollectorPlan, Group
 from slipring.data.arrays import Array, arrays_on
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
-from slipring.ipc.control import Report
+from slipring.ipc.control import Report, notify
 from slipring.ipc.ingress import IngressWriter
 from slipring.ipc.pending import Pending
 
@@ -24,12 +25,13 @@ class Collector:
         self._plan, self._report, self._fence = plan, report, Fence()
         self._credit, self._use_policy = channels.credit.array(), channels.use_policy.array()
         self._phase = channels.phase.array()
-        pending = Pending(channels.memory.arrays.marker())
+        self._pending = pending = Pending(channels.memory.arrays.marker())
         self._ingress = IngressWriter(channels.ingress[plan.index], channels.learner_bell, pending)
         plan.seeds.seed_globals(plan.first_env + sum(channels.envs[: plan.index]))
         self._arrays = arrays_on(plan.device)
+        warn = partial(notify, report)
         slots = channels.inference.slots_of(plan.index)
-        self._groups = [Group(plan, channels, slot, self._arrays, pending) for slot in slots]
+        self._groups = [Group(plan, channels, s, self._arrays, pending, warn) for s in slots]
         self._unstarted = deque(self._groups)
         self._idle: deque[Group] = deque()
         self._asking: deque[Group] = deque()
@@ -37,7 +39,7 @@ class Collector:
         self._committed = self._ingress.steps
         self._group_steps = self._steps = 0
         # Ended episodes: the returns that the next rows carry, and totals for the next report.
-        self._returns: list[float] = []
+        self._returns: dict[Group, list[float]] = {group: [] for group in self._groups}
         self._episodes = {"episodes": 0, "return_sum": 0.0, "length_sum": 0}
         self._drained = self.finished = False
         self.state, self.waiting_on = "first step", "learner"
@@ -56,6 +58,7 @@ class Collector:
             return self._wait("learner" if self._ingress.flush() else "ingress")
         answer = self._asking[0].client.take()
         if answer is None:
+            self._pending.settle(wait=True)
             return self._wait("inference")
         self._advance(self._asking.popleft(), *answer)
         return True
@@ -89,15 +92,23 @@ class Collector:
         if self._group_steps == len(self._groups):
             self.state = "running"
         self._count_episodes(group, wait=False)
-        if self._group_steps % (self._plan.metrics_interval * len(self._groups)) == 0:
+        if due := self._group_steps % (self._plan.metrics_interval * len(self._groups)) == 0:
             self._report_episodes()
-        self._ingress.offer(rows, steps, version, self._returns)
-        self._returns.clear()
+        # A heartbeat reads a device's returns too, at a step that depends on the clock.
+        held = self._plan.reproducible and self._arrays.deferred and not due
+        self._ingress.offer(rows, steps, version, [] if held else self._take_returns())
+
+    def _take_returns(self) -> list[float]:
+        returns: list[float] = []
+        for own in self._returns.values():
+            returns += own
+            own.clear()
+        return returns
 
     def _count_episodes(self, group: Group, *, wait: bool) -> None:
         returns, lengths = group.episodes.take(wait=wait)
         if returns:
-            self._returns += returns
+            self._returns[group] += returns
             self._episodes["episodes"] += len(returns)
             self._episodes["return_sum"] += sum(returns)
             self._episodes["length_sum"] += sum(lengths)
@@ -116,7 +127,7 @@ class Collector:
             self._report_episodes()
             held = [rows for group in self._groups for rows in group.drain()]
             self._ingress.count(0, sum(g.returns.held for g in self._groups if g.returns))
-            self._ingress.offer(self._arrays.xp.concatenate(held), returns=self._returns)
+            self._ingress.offer(self._arrays.xp.concatenate(held), returns=self._take_returns())
             self._drained = True
         self.finished = self._ingress.flush()
         return self.finished or self._wait("ingress")

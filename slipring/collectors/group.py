@@ -1,5 +1,6 @@
 """The environments that share an inference slot, and the path from their steps to rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,8 @@ class CollectorPlan:
     gamma: float
     head_probability: float
     metrics_interval: int
+    # Whether the learner must get the same slots whatever the timing.
+    reproducible: bool
     seeds: Seeds
     # Where a step with a non-finite value is saved.
     evidence: Path
@@ -41,16 +44,22 @@ class CollectorPlan:
 
 class Group:
     def __init__(
-        self, plan: CollectorPlan, channels: Channels, slot: int, arrays: Arrays, pending: Pending
+        self,
+        plan: CollectorPlan,
+        channels: Channels,
+        slot: int,
+        arrays: Arrays,
+        pending: Pending,
+        warn: Callable[[str], None],
     ) -> None:
         rows, schema = channels.inference.rows[slot], plan.schema
         first, self.size = plan.first_env + rows.start, rows.stop - rows.start
         self._seed, self._arrays = plan.seeds.for_env(first), arrays
-        self.env = plan.source.build(self.size, arrays, cost="cost" in schema.fields)
+        self.env = plan.source.build(self.size, arrays, cost="cost" in schema.fields, warn=warn)
         self._observations = arrays.zeros((self.size, schema.layout.nbytes), "uint8")
         self._to_env = plan.source.actions.mapping(arrays)
         self.client = InferenceClient(
-            Asker(channels.inference, slot, channels.server_bell),
+            Asker(channels.inference, slot, channels.server_bell, pending),
             plan.requests,
             plan.source.actions,
             self._observations,

@@ -7,23 +7,26 @@ carry all night.
 import fcntl
 import importlib
 import os
-import pickle
 import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import torch
 from torch import Tensor
+
+from slipring.ipc import one_off
 
 # Takes tensors, may change them in place, and returns a tuple of new ones.
 Function = Callable[..., tuple[Tensor, ...]]
 
-_OPTIONS: dict[str, Any] = {
+COMMON_OPTIONS: dict[str, Any] = {
+    # Draw the random numbers that eager code would, so that the two can be compared.
+    "fallback_random": True,
+}
+_OPTIONS = COMMON_OPTIONS | {
     # One graph gains nothing from a pool of compiler processes.
     "compile_threads": 1,
     # Take the processor's word for its vector instructions. Trial builds of each set take seconds.
@@ -40,16 +43,13 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-class BuildError(RuntimeError):
-    pass
-
-
 def trace(function: Function, tensors: Sequence[Tensor]) -> torch.fx.GraphModule:
     """`function` with its backward passes as one flat graph. Fails if it reads a value."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
     tracer = make_fx(lambda *inputs: function(*inputs), tracing_mode="fake")
-    return tracer(*tensors)
+    # The tracer knows an input by its identity, and would take one tensor given twice for one.
+    return tracer(*(tensor.detach() for tensor in tensors))
 
 
 def build(function: Function, tensors: Sequence[Tensor], threads: int, library: Path) -> None:
@@ -57,27 +57,17 @@ def build(function: Function, tensors: Sequence[Tensor], threads: int, library: 
 
     It may run with so many threads, or fewer.
     """
-    order = (function, list(tensors), threads, library)
     library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Processes that want the same library take turns, and only the first builds it.
     with library.with_suffix(".lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if library.exists():
-            return
-        result = subprocess.run(
-            [sys.executable, "-m", __name__],
-            input=cloudpickle.dumps(order),
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            capture_output=True,
-        )
-    if result.returncode:
-        raise BuildError(result.stderr.decode(errors="replace")[-4000:])
+        if not library.exists():
+            one_off.call(partial(_build, function, list(tensors), threads, library))
 
 
-def _main() -> None:
+def _build(function: Function, tensors: Sequence[Tensor], threads: int, library: Path) -> None:
     from torch._inductor import aot_compile
 
-    function, tensors, threads, library = pickle.load(sys.stdin.buffer)
     torch.set_num_threads(threads)
     # Inductor writes the thread count into the code unless it equals this, and a learner may want
     # fewer. Its `dynamic_threads` option would put a barrier around even the smallest loop.
@@ -93,7 +83,3 @@ def _main() -> None:
         with open(shutil.copy(str(built), folder), "rb") as copy:
             os.fsync(copy.fileno())
         os.replace(copy.name, library)
-
-
-if __name__ == "__main__":
-    _main()

@@ -21,6 +21,8 @@ __all__ = ["Compiled", "Function", "cache_folder", "compile_calls", "fingerprint
 # Takes a list of the function's arguments.
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
 
+_GPU_OPTIONS: dict[str, Any] = {**builder.COMMON_OPTIONS}
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slipring"
@@ -32,7 +34,7 @@ def compile_calls(calls: Sequence[tuple[Function, Sequence[Tensor]]]) -> list[Co
     May run each once, and so change the tensors.
     """
     if calls[0][1][0].device.type != "cpu":
-        return [_on_device(*call) for call in calls]
+        return [compile_in_process(*call) for call in calls]
     libraries = [cache_folder() / f"{fingerprint(*call)}.so" for call in calls]
     with ThreadPoolExecutor() as pool:
         builds = [
@@ -46,8 +48,14 @@ def compile_calls(calls: Sequence[tuple[Function, Sequence[Tensor]]]) -> list[Co
     return [torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run for path in libraries]
 
 
-def _on_device(function: Function, tensors: Sequence[Tensor]) -> Compiled:
-    compiled = torch.compile(trace(function, tensors), fullgraph=True, dynamic=False)
+def compile_in_process(function: Function, tensors: Sequence[Tensor]) -> Compiled:
+    """Inductor's own wrapper around generated kernels, which is the form that a GPU takes.
+
+    Without Dynamo, so the work is done now and not in the first call, and no guard can redo it.
+    """
+    from torch._inductor import compile as inductor
+
+    compiled = inductor(trace(function, tensors), list(tensors), _GPU_OPTIONS)
     return lambda inputs: compiled(*inputs)
 
 

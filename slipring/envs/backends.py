@@ -18,7 +18,7 @@ _EXTRAS = ("envpool", "mujoco")
 
 
 def find_maker(config: EnvConfig) -> Any:
-    """The factory, or the id's Gymnasium spec; None for EnvPool, which has ids of its own."""
+    """The id's Gymnasium spec, or a factory in the user's script; None for what a name finds."""
     if config.backend in _EXTRAS:
         if config.id is None:
             raise ConfigError("env.backend", f"{config.backend} needs env.id, not env.factory")
@@ -26,7 +26,7 @@ def find_maker(config: EnvConfig) -> Any:
             extra = f"install Slipring with its [{config.backend}] extra"
             raise ConfigError("env.backend", f"{config.backend} is not installed; {extra}")
     if config.id is None:
-        return pkgutil.resolve_name(str(config.factory))
+        return _factory(config) if str(config.factory).startswith("__main__") else None
     if config.backend == "envpool":
         return None
     namespace, name, version = registration.parse_env_id(_import_for(config.id))
@@ -37,6 +37,19 @@ def find_maker(config: EnvConfig) -> Any:
         # Workers do not import the user's script, so they need the object and not its name.
         return dataclasses.replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
     return spec
+
+
+def _factory(config: EnvConfig) -> Any:
+    return pkgutil.resolve_name(str(config.factory))
+
+
+def may_be_simulator(config: EnvConfig) -> bool:
+    """Whether it comes from a factory of vectors. Imports that only if the keys do not tell."""
+    return config.factory is not None and (
+        config.backend == "tensor"
+        or config.device != "cpu"
+        or "num_envs" in inspect.signature(_factory(config)).parameters
+    )
 
 
 def is_vector(env: Any) -> bool:
@@ -87,6 +100,7 @@ def _from_id(config: EnvConfig, spec: EnvSpec | None, count: int) -> Any:
 
 
 def _from_factory(config: EnvConfig, factory: Any, count: int) -> Any:
+    factory = factory or _factory(config)
     parameters = inspect.signature(factory).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     offered = {"num_envs": count, "device": config.device}

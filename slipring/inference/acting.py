@@ -5,10 +5,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from slipring.compiling.cuda import capture
+from slipring.compiling.verification import Call, verify
+from slipring.data.examples import fill_randomly
 from slipring.data.observations import flatten_leaves
 from slipring.data.requests import RequestSchema
 from slipring.ipc.weight_board import WeightBoard, WeightReader
@@ -43,7 +46,7 @@ class BoardWeights:
 
 
 class Forward:
-    """On a GPU the pass is captured at a few sizes, and a batch takes the smallest that fits."""
+    """The forward pass. Once captured at a few sizes, a batch takes the smallest that fits."""
 
     def __init__(
         self,
@@ -56,10 +59,28 @@ class Forward:
         self._act, self._weights, self._schema = policy.act, weights, schema
         self._batch = torch.zeros(most_rows, schema.nbytes, dtype=torch.uint8, device=device)
         self._bind = functools.lru_cache(256)(self._pass_over)
-        self._captured: dict[int, Callable[[], Tensor]] = {}
-        if device.startswith("cuda"):
-            sizes = {-(-most_rows // 2**halvings) for halvings in range(5)}
-            self._captured = {size: capture(self._pass_over(size)[1]) for size in sorted(sizes)}
+        self._captured: dict[int, Call] = {}
+
+    def capture(self) -> None:
+        """Replay CUDA graphs from now on, unless capturing one fails or it disagrees."""
+        sizes = sorted({-(-len(self._batch) // 2**halvings) for halvings in range(5)})
+        tensors, generator = {**self._weights, "requests": self._batch}, np.random.default_rng(0)
+
+        def randomize() -> None:
+            requests = np.zeros(self._batch.shape, np.uint8)
+            fill_randomly(requests, self._schema.columns, generator)
+            self._batch.copy_(torch.from_numpy(requests))
+            for weight in self._weights.values():
+                # Positive, as a variance must be, and small enough to saturate nothing.
+                values = generator.random(weight.shape, np.float32) / max(weight.shape, default=1)
+                weight.copy_(torch.as_tensor(values))
+
+        captured = {}
+        for size in sizes:
+            eager = self._pass_over(size)[1]
+            captured[size] = capture(eager)
+            verify(captured[size], eager, tensors, randomize)
+        self._captured = captured
 
     def __call__(self, requests: Tensor) -> Tensor:
         """The result lasts until the next call."""
@@ -68,10 +89,10 @@ class Forward:
         rows.copy_(requests, non_blocking=True)
         for size, replay in self._captured.items():
             if size >= count:
-                return replay()[:count]
-        return run()
+                return replay()[0][:count]
+        return run()[0]
 
-    def _pass_over(self, count: int) -> tuple[Tensor, Callable[[], Tensor]]:
+    def _pass_over(self, count: int) -> tuple[Tensor, Call]:
         """The first `count` rows of the batch, and the pass that reads them."""
         rows, schema = self._batch[:count], self._schema
         *views, noise = (column.view(rows) for column in schema.columns)
@@ -79,7 +100,7 @@ class Forward:
         offers = {offer.name: view for offer, view in zip(schema.layout.offers, rest, strict=True)}
 
         @torch.inference_mode()
-        def run() -> Tensor:
-            return self._act(self._weights, flatten_leaves(leaves), noise, **offers)
+        def run() -> tuple[Tensor]:
+            return (self._act(self._weights, flatten_leaves(leaves), noise, **offers),)
 
         return rows, run

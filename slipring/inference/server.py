@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from slipring.compiling.verification import step_down
 from slipring.data.requests import RequestSchema
 from slipring.inference.acting import BoardWeights, Forward, PolicyPlan
 from slipring.ipc.channels import Channels, Phase
-from slipring.ipc.control import Report
+from slipring.ipc.control import Report, notify
 from slipring.ipc.inference_ring import Answerer
 
 
@@ -18,6 +19,8 @@ class ServerPlan:
     policy: PolicyPlan
     requests: RequestSchema
     device: str
+    # Whether to replay the forward pass as CUDA graphs.
+    capture: bool
     # A product's rounding depends on its batch, so a reproducible run serves each slot alone.
     batch_across_slots: bool
 
@@ -36,7 +39,7 @@ class InferenceServer:
         # Its kernels go ahead of the learner's. The least number is the highest priority.
         on_gpu = plan.device.startswith("cuda")
         self._stream = torch.cuda.Stream(plan.device, priority=-100) if on_gpu else None
-        self._on_stream(self._prepare, channels)
+        self._on_stream(self._prepare, channels, report)
 
     def _on_stream(self, work: Any, *arguments: Any) -> None:
         if self._stream is None:
@@ -45,12 +48,17 @@ class InferenceServer:
             with torch.cuda.stream(self._stream):
                 work(*arguments)
 
-    def _prepare(self, channels: Channels) -> None:
+    def _prepare(self, channels: Channels, report: Report) -> None:
         plan = self._plan
         self._weights = BoardWeights(plan.policy, channels.weights, plan.device)
         self._forward = Forward(
             plan.policy, self._weights.tensors, plan.requests, sum(channels.envs), plan.device
         )
+        if plan.capture:
+            try:
+                self._forward.capture()
+            except Exception as error:
+                notify(report, step_down(error, "Capturing the policy", "it is served eagerly"))
         # The first pass loads libraries, which must not look like a hang later.
         self._forward(torch.zeros(1, plan.requests.nbytes, dtype=torch.uint8))
 

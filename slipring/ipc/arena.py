@@ -21,19 +21,6 @@ class SharingError(RuntimeError):
     """Processes do not see the same device memory."""
 
 
-class Event(Protocol):
-    """A point in a device's queue of work, with the interface of a CUDA event."""
-
-    def record(self) -> None:
-        """Move it behind the work that this thread has queued."""
-
-    def wait(self) -> None:
-        """Make this thread's later work wait for its latest record. The host does not wait."""
-
-    def query(self) -> bool: ...
-    def synchronize(self) -> None: ...
-
-
 class Payload(Protocol):
     def array(self) -> Array: ...
 
@@ -44,8 +31,10 @@ class Memory(Protocol):
     @property
     def arrays(self) -> Arrays: ...
     def reserve(self, shape: tuple[int, ...], dtype: str) -> Payload: ...
-    def event(self) -> Event | None:
-        """One that every process can use. None where a write is complete when it returns."""
+    def allocate(self) -> None:
+        """Make the reserved payloads usable."""
+
+    def close(self) -> None: ...
 
 
 class Arena:
@@ -65,8 +54,13 @@ class Arena:
         self.nbytes += size
         return region
 
-    def event(self) -> None:
-        return None
+    def allocate(self) -> None:
+        """Each region has its pages already."""
+
+    def close(self) -> None:
+        """Let go of the descriptor. The memory goes with its last view."""
+        self.descriptor.close()
+        vars(self).pop("memory", None)
 
     @cached_property
     def memory(self) -> mmap.mmap:

@@ -70,6 +70,7 @@ class Channels:
             )
             for count in envs
         ]
+        memory.allocate()
         self.weights = WeightBoard(arena, sizes.policy_size)
         # From the learner: the step count up to which each collector may go, and whether
         # actions come from the policy yet.
@@ -109,8 +110,7 @@ class Channels:
             bell.ring()
 
     def close(self) -> None:
-        """Let go of the descriptors. The memory goes with its last view."""
         for bell in self._bells():
             bell.descriptor.close()
-        self.arena.descriptor.close()
-        vars(self.arena).pop("memory", None)
+        for memory in {self.arena, self.memory}:
+            memory.close()

@@ -18,6 +18,11 @@ class Report(Protocol):
     def __call__(self, kind: str, **fields: Any) -> None: ...
 
 
+def notify(report: Report, text: str) -> None:
+    """Have `text` shown on the console, and kept in the supervisor's log."""
+    report("notice", text=text)
+
+
 class Inbox:
     """The supervisor's socket. Its file is deleted once bound, and only `address` reaches it.
 

@@ -1,61 +1,87 @@
-"""Slot payloads in a device's memory, shared between processes.
+"""Slot payloads in a GPU's memory, shared between processes.
 
-The supervisor allocates all of it and outlives its users, as CUDA's sharing requires. Tensors and
-events reach a child through `torch.multiprocessing`, as it is spawned.
+The supervisor allocates one block and outlives its users, as CUDA's sharing requires. A worker maps
+it when it first uses a payload, so a process that uses none stays off the GPU.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from slipring.data.arrays import Arrays, arrays_on
-from slipring.ipc.arena import Event, SharingError
+from slipring.data.layout import round_up
+from slipring.ipc.arena import SharingError
+from slipring.ipc.cuda_driver import DeviceBlock, DriverError
 
-_PATTERN_SIZE = 1024
+# What CUDA's own allocations are aligned to.
+_ALIGNMENT = 256
+# The block begins with the numbers below this, by which a worker knows that it sees the block.
+_PATTERN = 256
+
+
+class DeviceMemory:
+    """Reserve every payload, `allocate`, and then use them. They start as zeros."""
+
+    def __init__(self, device: str) -> None:
+        self._device, self._nbytes = device, _PATTERN
+        self._handle: bytes | None = None
+
+    @property
+    def arrays(self) -> Arrays:
+        return arrays_on(self._device)
+
+    def reserve(self, shape: tuple[int, ...], dtype: str) -> "_Payload":
+        kind, start = getattr(torch, dtype), self._nbytes
+        stop = start + math.prod(shape) * kind.itemsize
+        self._nbytes = round_up(stop, _ALIGNMENT)
+        return _Payload(self, slice(start, stop), shape, kind)
+
+    def allocate(self) -> None:
+        self._handle = self._mapping.handle
+        self.block = torch.as_tensor(self._mapping).zero_()
+        self.block[:_PATTERN] = torch.arange(_PATTERN, dtype=torch.uint8)
+        torch.cuda.synchronize(self._device)
+
+    @cached_property
+    def _mapping(self) -> DeviceBlock:
+        try:
+            return DeviceBlock(self._device, self._nbytes, self._handle)
+        except DriverError as error:
+            raise self._refusal(str(error)) from None
+
+    @cached_property
+    def block(self) -> Tensor:
+        """The whole block, as this process maps it."""
+        torch.cuda.set_device(self._device)
+        mapped = torch.as_tensor(self._mapping)
+        if mapped[:_PATTERN].tolist() != list(range(_PATTERN)):
+            raise self._refusal("a worker reads other values than were written, as under WSL2")
+        return mapped
+
+    def _refusal(self, cause: str) -> SharingError:
+        return SharingError(
+            f"memory on {self._device} cannot be shared between processes here: {cause}. Set "
+            "training.collector_tensor_device=cpu and training.allow_cpu_carrier=true"
+        )
+
+    def close(self) -> None:
+        """For the supervisor, once its workers have ended."""
+        self._mapping.free()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("_device", "_nbytes", "_handle")}
 
 
 @dataclass(frozen=True)
 class _Payload:
-    tensor: torch.Tensor
+    memory: DeviceMemory
+    span: slice
+    shape: tuple[int, ...]
+    dtype: torch.dtype
 
-    def array(self) -> torch.Tensor:
-        return self.tensor
-
-
-class DeviceMemory:
-    def __init__(self, device: str) -> None:
-        self._device = device
-        self._pattern = self.reserve((_PATTERN_SIZE,), "int64").tensor
-        self._pattern.copy_(torch.arange(_PATTERN_SIZE))
-        self._written = self.event()
-
-    @cached_property
-    def arrays(self) -> Arrays:
-        """Each process asks for these first, so this is where it proves that sharing works."""
-        if self._written:
-            torch.cuda.set_device(self._device)
-            self._written.wait()
-        if not torch.equal(self._pattern.cpu(), torch.arange(_PATTERN_SIZE)):
-            raise SharingError(
-                f"memory on {self._device} cannot be shared between processes here, as happens "
-                "under WSL2 and with expandable_segments in PYTORCH_ALLOC_CONF. Set "
-                "training.collector_tensor_device=cpu and training.allow_cpu_carrier=true"
-            )
-        return arrays_on(self._device)
-
-    def reserve(self, shape: tuple[int, ...], dtype: str) -> _Payload:
-        return _Payload(torch.zeros(shape, dtype=getattr(torch, dtype), device=self._device))
-
-    def event(self) -> Event | None:
-        if not self._device.startswith("cuda"):
-            return None
-        event = torch.cuda.Event(interprocess=True)
-        # Recording ties it to the device. Waiting leaves no zeroing queued when a child starts.
-        event.record(torch.cuda.current_stream(self._device))
-        event.synchronize()
-        return event
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "arrays"}
+    def array(self) -> Tensor:
+        return self.memory.block[self.span].view(self.dtype).view(self.shape)

@@ -8,18 +8,20 @@ writer at a time and needs no lock. All state is in the counters, so either side
 replaced. A new collector asks under a higher number: a late answer to its predecessor does not
 match, and the server answers again.
 
-In device memory a payload is only queued when its counter moves. So the writer first records the
-slot's event, and the reader, once it sees the counter, makes its own work wait for that event.
+In device memory a write is only queued, so the writer moves its counter once the write is complete.
+No process waits for another's CUDA event, which would never complete if its recorder were killed.
 """
 
 import itertools
 import time
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
 from slipring.data.arrays import Array
 from slipring.ipc.arena import Arena, Fence, Memory
 from slipring.ipc.linux import Doorbell
+from slipring.ipc.pending import Pending
 
 
 class InferenceRings:
@@ -46,8 +48,6 @@ class InferenceRings:
         self.memory = memory
         self.requests = memory.reserve((sum(sizes), request_bytes), "uint8")
         self.actions = memory.reserve((sum(sizes), action_size), "float32")
-        self.request_events = [memory.event() for _ in sizes]
-        self.action_events = [memory.event() for _ in sizes]
 
     def slots_of(self, collector: int) -> list[int]:
         return [slot for slot, owner in enumerate(self.owners) if owner == collector]
@@ -59,23 +59,27 @@ class InferenceRings:
 class Asker:
     """The collector's end of one slot. Fill `request`, `ask`, and read `actions` once answered."""
 
-    def __init__(self, rings: InferenceRings, slot: int, server: Doorbell) -> None:
+    def __init__(
+        self, rings: InferenceRings, slot: int, server: Doorbell, pending: Pending | None = None
+    ) -> None:
+        """A request goes out when `pending` has settled the work that writes it."""
+        self._pending = pending or Pending()
         self.request = rings.requests.array()[rings.rows[slot]]
         self.actions = rings.actions.array()[rings.rows[slot]]
         self._asked, self._answered = rings.asked.array(), rings.answered.array()
         self._versions = rings.versions.array()
         self._slot, self._server, self._fence = slot, server, Fence()
         self._number, self._asked_at = int(self._asked[slot]), rings.asked_at.array()
-        self._written, self._served = rings.request_events[slot], rings.action_events[slot]
         self.arrays = rings.memory.arrays
 
     def ask(self) -> None:
         self._number += 1
-        if self._written:
-            self._written.record()
+        self._pending.then(partial(self._announce, self._number))
+
+    def _announce(self, number: int) -> None:
         self._asked_at[self._slot] = time.monotonic()
         self._fence()
-        self._asked[self._slot] = self._number
+        self._asked[self._slot] = number
         self._server.ring()
 
     def answer(self) -> int | None:
@@ -83,8 +87,6 @@ class Asker:
         if self._answered[self._slot] != self._number:
             return None
         self._fence()
-        if self._served:
-            self._served.wait()
         return int(self._versions[self._slot])
 
 
@@ -98,8 +100,8 @@ class Answerer:
         self._rows, self._fence = rings.rows, Fence()
         self._bells = [collectors[owner] for owner in rings.owners]
         self._numbers, self._asked_at = self._asked.copy(), rings.asked_at.array()
-        self._written, self._served = rings.request_events, rings.action_events
         self.arrays = rings.memory.arrays
+        self._mark = self.arrays.marker()
         # Seconds from the latest requests to their answers.
         self.latencies: deque[float] = deque(maxlen=4096)
 
@@ -111,25 +113,24 @@ class Answerer:
 
     def requests(self, slots: Sequence[int]) -> Array:
         """The rows of `slots`, in order. For one slot, a view that lasts until it is answered."""
-        for slot in slots:
-            if written := self._written[slot]:
-                written.wait()
         parts = [self._requests[self._rows[slot]] for slot in slots]
         return parts[0] if len(parts) == 1 else self.arrays.xp.concatenate(parts)
 
     def answer(self, slots: Sequence[int], actions: Array, version: int) -> None:
-        start, now = 0, time.monotonic()
+        start = 0
         for slot in slots:
             rows = self._rows[slot]
             end = start + rows.stop - rows.start
             self.arrays.put(self._actions[rows], actions[start:end])
-            if served := self._served[slot]:
-                served.record()
+            start = end
+        if self._mark:
+            self._mark().synchronize()
+        now = time.monotonic()
+        for slot in slots:
             self._versions[slot] = version
             self.latencies.append(now - self._asked_at[slot])
             self._fence()
             self._answered[slot] = self._numbers[slot]
-            start = end
         # Ringing can hand this core to a collector, so every answer is written first.
         for bell in dict.fromkeys(self._bells[slot] for slot in slots):
             bell.ring()

@@ -12,6 +12,9 @@ from multiprocessing import reduction
 from pathlib import Path
 from typing import Any
 
+# The signals on which a run drains, saves and ends.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 class Descriptor:
     """A file descriptor that a spawned child inherits when it is pickled for one."""

@@ -2,8 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import Protocol
 
-from slipring.ipc.arena import Event
+
+class Event(Protocol):
+    """A point in a device's queue of work, with the interface of a CUDA event."""
+
+    def query(self) -> bool: ...
+    def synchronize(self) -> None: ...
 
 
 class Pending:

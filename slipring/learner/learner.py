@@ -204,6 +204,7 @@ class Learner:
             "losses": losses,
             "policy_lag": lag,
             "threads": self._tuner.threads,
+            "update": self.updater.form,
             "replay_rows": len(self.updater.replay),
             "span": dict(zip(("seconds", "steps", "updates"), span, strict=True)),
             "counts": {"updates": updates},

@@ -9,7 +9,7 @@ import enum
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,6 +71,10 @@ class _Member(Updater):
         dist.broadcast(tensor, 0, group or self._calls)
         return tensor
 
+    def _unanimous(self, fine: bool) -> bool:
+        dist.all_reduce(votes := torch.tensor(int(fine)), dist.ReduceOp.MIN, self._calls)
+        return bool(votes)
+
     def _joined(self, own: Tensor, start: int, stop: int, group: Any = None) -> Tensor:
         """On the leader, all ranks' values for the rows of those numbers, in order."""
         joined = own.new_zeros(stop - start, *own.shape[1:])
@@ -94,9 +98,9 @@ class Leader(_Member):
     def _announce(self, call: _Call, first: int = 0, second: int = 0) -> None:
         self._told(torch.tensor([call, first, second]))
 
-    def compile(self) -> None:
+    def compile(self, warn: Callable[[str], None] = print) -> None:
         self._announce(_Call.COMPILE)
-        super().compile()
+        super().compile(warn)
 
     def start_at(self, number: int) -> None:
         self._announce(_Call.START_AT, number)

@@ -1,5 +1,6 @@
 """An algorithm's state and replay on a device, and the calls that move them on."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +11,9 @@ from torch import Tensor
 
 from slipring.algorithms import Algorithm
 from slipring.compiling.compiler import Function, compile_calls
-from slipring.compiling.cuda import capture
-from slipring.data.layout import round_up
+from slipring.compiling.cuda import capture, deterministic_kernels
+from slipring.compiling.verification import Call, restoring, step_down, verify
+from slipring.data.examples import example_rows
 from slipring.data.schema import RowSchema
 from slipring.learner import priorities
 from slipring.learner.frames import FrameReplay
@@ -20,8 +22,8 @@ from slipring.learner.replay import WHOLE, Replay, Share
 from slipring.policies.averaging import Mean
 from slipring.policies.networks import Tensors
 
-# A captured graph holds one step's updates, or about this many if those are more.
-MOST_CAPTURED = 16
+# Updates that a GPU is given at once, between which the learner attends to nothing else.
+MOST_QUEUED = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +32,16 @@ class UpdaterPlan:
     schema: RowSchema
     # Over all learners, as the replay's capacity is.
     batch_size: int
-    updates_per_step: int
     # How far back a row may find its frames; None stores whole rows.
     frame_reach: int | None
     device: str
     seed: int
     # Skip non-finite steps, where the host cannot afford to look at each.
     guarded: bool
+    # Use only those GPU kernels whose results repeat bit for bit.
+    deterministic: bool
+    # Whether a failure to compile is an error.
+    must_compile: bool
 
 
 class Updater:
@@ -71,6 +76,9 @@ class Updater:
             self._noise[share.rank],
             self._totals,
         ]
+        # All that a call or a made-up batch may change.
+        self._tensors = self.state | {"rows": self.rows, "noise": self._noise, "draws": self._draws}
+        self._tensors["the metrics"] = self._totals
         # Each function with its arguments: the cycle's distinct updates, and then the draw.
         self.calls: list[tuple[Function, Sequence[Tensor]]] = []
         distinct = list(dict.fromkeys(algorithm.cycle))
@@ -92,9 +100,14 @@ class Updater:
             tensors += [weight, self._index, alpha, tree.highest, *tree.levels]
             drawing = [self._index, weight, self._own_draws, beta, *tree.levels]
             self.calls.append((priorities.draw, drawing))
-        self._run: list[Callable[[], object]] = [partial(f, *t) for f, t in self.calls]
-        self._captured: Callable[[], object] | None = None
-        self._stride = round_up(min(plan.updates_per_step, MOST_CAPTURED), len(self._cycle))
+            self._tensors |= {"drawn rows": self._index, "importance weights": weight}
+            self._tensors |= {
+                f"priorities {i}": t for i, t in enumerate([tree.highest, *tree.levels])
+            }
+        self._run: list[Call] = [partial(f, *t) for f, t in self.calls]
+        # How the calls run.
+        self.form = "eager"
+        self._kernels = deterministic_kernels if plan.deterministic else contextlib.nullcontext
 
     def _make_replay(self) -> Replay:
         plan, config = self._plan, self._plan.algorithm.config
@@ -106,27 +119,73 @@ class Updater:
         width = plan.schema.nbytes
         return Replay(capacity, width, plan.device, prioritized=prioritized, share=self.share)
 
-    def compile(self) -> None:
-        """Make the calls compiled graphs, and capture them on a GPU. No state changes."""
-        tree = self.replay.priorities
-        changing = [
-            *self.state.values(),
-            self._totals,
-            *([tree.highest, *tree.levels] if tree else []),
-        ]
-        before, rng = [tensor.clone() for tensor in changing], self._generator.get_state()
-        try:
-            compiled = zip(compile_calls(self.calls), self.calls, strict=True)
-            runs = [partial(run, list(tensors)) for run, (_, tensors) in compiled]
-            for run in runs:
-                run()
-            self._run = [*runs]
-            if self.rows.is_cuda:
-                self._captured = capture(partial(self._update, 0, self._stride), self._generator)
-        finally:
-            for tensor, old in zip(changing, before, strict=True):
-                tensor.copy_(old)
-            self._generator.set_state(rng)
+    def compile(self, warn: Callable[[str], None] = print) -> None:
+        """Compile the calls, and on a GPU capture them. No state changes.
+
+        Each step is kept only if it works and agrees with the eager update; `warn` hears of one
+        that is not.
+        """
+        eager = self._run
+
+        def compiled() -> list[Call]:
+            pairs = zip(compile_calls(self.calls), self.calls, strict=True)
+            return [partial(run, list(tensors)) for run, (_, tensors) in pairs]
+
+        if error := self._adopt(compiled, eager):
+            if self._plan.must_compile:
+                raise error
+            instead = "the eager one is captured" if self.rows.is_cuda else "it runs eagerly"
+            warn(step_down(error, "Compiling the update", instead))
+        else:
+            self.form = "compiled"
+        if not self.rows.is_cuda:
+            return
+        if error := self._adopt(lambda: [capture(run) for run in self._run], eager):
+            warn(step_down(error, "Capturing the update", "it runs eagerly, with no CUDA graph"))
+        else:
+            self.form = "captured" if self.form == "eager" else "compiled and captured"
+
+    def _adopt(self, make: Callable[[], list[Call]], eager: list[Call]) -> Exception | None:
+        """Run the calls that `make` gives from now on, or return why not."""
+        runs: list[Call] = []
+        randomize = partial(self._randomize, np.random.default_rng(0))
+
+        def check(index: int) -> None:
+            verify(runs[index], eager[index], self._tensors, randomize)
+
+        checks = [partial(check, index) for index in range(len(eager))]
+        stages: list[Callable[[], None]] = [lambda: runs.extend(make()), *checks]
+        for stage in stages:
+            failure = None
+            try:
+                with restoring(self._tensors), self._kernels():
+                    stage()
+            except Exception as error:
+                failure = error
+            if not self._unanimous(failure is None):
+                return failure or RuntimeError("another learner failed")
+        self._run = runs
+        return None
+
+    def _unanimous(self, fine: bool) -> bool:
+        """Whether it holds for every learner, since all must go on making the same calls."""
+        return fine
+
+    def _randomize(self, generator: np.random.Generator) -> None:
+        """Make up a batch, and a state in which rounding cannot change an update much."""
+        plan, size = self._plan, len(self.rows)
+        choices = getattr(plan.algorithm.actions, "count", None)
+        self.rows.copy_(torch.from_numpy(example_rows(plan.schema, size, choices, generator)))
+        self._noise.copy_(torch.from_numpy(generator.standard_normal(self._noise.shape)))
+        for tensor in self.state.values():
+            if tensor.is_floating_point():
+                # From moments of zero, Adam steps by the sign of even the smallest gradient.
+                tensor.add_(1e-4)
+        if tree := self.replay.priorities:
+            # Different rows, since a GPU would write one row's priorities in any order.
+            tree.fill(slice(0, len(tree.levels[0])), 1.0)
+            self._index.copy_(torch.arange(size) % len(tree.levels[0]))
+            self._draws.fill_(0.5)
 
     def add(self, rows: Tensor) -> None:
         self.replay.add(rows)
@@ -139,25 +198,20 @@ class Updater:
         return self.replay.read(start, stop)
 
     def update(self, done: int, most: int = 1) -> int:
-        """Follow `done` updates with one, or with a captured cycle of no more than `most`."""
-        if self._captured and most >= self._stride and done % len(self._cycle) == 0:
-            self._captured()
-            return self._stride
-        self._update(done, 1)
-        return 1
-
-    def _update(self, done: int, count: int) -> None:
-        replay = self.replay
-        for number in range(done, done + count):
-            if replay.priorities:
-                self._draws.uniform_(generator=self._generator)
-                self._run[-1]()
-                replay.gather(self._index, self.rows)
-            else:
-                self._draws.random_(generator=self._generator)
-                replay.gather(replay.locate(self._own_draws), self.rows)
-            self._noise.normal_(generator=self._generator)
-            self._run[self._cycle[number % len(self._cycle)]]()
+        """Follow `done` updates with one, or on a GPU queue several, up to `most`. How many."""
+        count, replay = min(most, MOST_QUEUED) if self.rows.is_cuda else 1, self.replay
+        with self._kernels():
+            for number in range(done, done + count):
+                if replay.priorities:
+                    self._draws.uniform_(generator=self._generator)
+                    self._run[-1]()
+                    replay.gather(self._index, self.rows)
+                else:
+                    self._draws.random_(generator=self._generator)
+                    replay.gather(replay.locate(self._own_draws), self.rows)
+                self._noise.normal_(generator=self._generator)
+                self._run[self._cycle[number % len(self._cycle)]]()
+        return count
 
     def read_metrics(self) -> tuple[dict[str, float], int, int]:
         """Since the last call: the means, the updates, and those skipped. Waits for the device."""

@@ -1,25 +1,11 @@
 """How a learner on a GPU reads the shared rings."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from slipring.data.arrays import Array
-from slipring.ipc.arena import Arena
-
-
-@contextlib.contextmanager
-def pinned(arena: Arena) -> Iterator[None]:
-    """Pin the shared memory where it is, so that copies to and from it are queued."""
-    memory, runtime = torch.frombuffer(arena.memory, dtype=torch.uint8), torch.cuda.cudart()
-    torch.cuda.check_error(runtime.cudaHostRegister(memory.data_ptr(), len(memory), 0))
-    try:
-        yield
-    finally:
-        torch.cuda.synchronize()
-        runtime.cudaHostUnregister(memory.data_ptr())
 
 
 class Uploads:

@@ -1,8 +1,7 @@
 """A simulator and components, joined into an ordinary vector environment."""
 
 import difflib
-import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -10,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from slipring.compiling.compiler import Compiled, compile_calls
+from slipring.compiling.verification import restoring, step_down, verify
 from slipring.configs import ConfigError
 from slipring.data.layout import OFFER_KEYS, PLAIN_KEY
 from slipring.mdp.combiners import GRACE_STEPS
@@ -117,15 +117,20 @@ class ComponentEnv:
         if "weight" in values and term.metadata.multiplicative:
             raise ConfigError(key, "is multiplicative, so a weight would change nothing")
 
-    def compile(self) -> None:
-        """Make all components one graph. If that fails, they go on eagerly and the log says why."""
-        inputs = self._inputs(None)
-        try:
-            (self._compiled,) = compile_calls([(self._graph, inputs)])
-        except Exception:
-            traceback.print_exc()
-            print("The components could not be compiled, so they run eagerly.")
+    def compile(self, warn: Callable[[str], None] = print) -> None:
+        """Make all components one graph. If that fails or disagrees, they go on eagerly."""
+        # Copies, since two fields may be one tensor now and two after a step.
+        inputs = [tensor.clone() for tensor in self._inputs(None)]
         self._signature = [(tensor.shape, tensor.dtype) for tensor in inputs]
+        named = {f"input {index}": tensor for index, tensor in enumerate(inputs)}
+        try:
+            with restoring(named):
+                (compiled,) = compile_calls([(self._graph, inputs)])
+            verify(lambda: compiled([*inputs]), lambda: self._graph(*inputs), named)
+        except Exception as error:
+            warn(step_down(error, "Compiling the task's components", "they run eagerly"))
+        else:
+            self._compiled = compiled
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from slipring.configs import ConfigError
+from slipring.envs.backends import may_be_simulator
+from slipring.ipc import cuda_driver
 from slipring.ipc.linux import usable_memory
 from slipring.learner.frames import stored_bytes
 
@@ -32,9 +35,12 @@ class Expense:
 
 
 def memory_of(device: str) -> int:
-    if not device.startswith("cuda"):
+    """The bytes that a run may take. A GPU is often shared, so there it is those that are free."""
+    if device == "cpu":
         return usable_memory()
-    return int(torch.cuda.get_device_properties(device).total_memory)
+    # What an earlier run in this process has left in torch's cache.
+    torch.cuda.empty_cache()
+    return cuda_driver.free_memory(device)
 
 
 def size_text(nbytes: int) -> str:
@@ -73,34 +79,41 @@ def expenses(plan: Plan) -> tuple[Expense, ...]:
         )
     with_torch = 1 + learners + (plan.inference_host != "thread") + bool(training.eval_interval)
     code = with_torch * TORCH_PROCESS + collectors * PLAIN_PROCESS
-    if plan.source.components or placement.ring_device != "cpu":
+    if plan.source.components or {placement.ring_device, placement.env_device} != {"cpu"}:
         code += collectors * (TORCH_PROCESS - PLAIN_PROCESS)
     code = TORCH_PROCESS if training.mode == "serial" else code
     rows.append(("the processes' code", code, "cpu", "training.num_collectors"))
-    for rank, device in enumerate(plan.learner_devices):
-        if device != "cpu":
-            sharing = (plan.inference_host == "process") + (1 + collectors) * (
-                placement.ring_device == device
-            )
-            rows.append(
-                (
-                    "CUDA contexts",
-                    (1 + sharing * (rank == 0)) * CUDA_CONTEXT,
-                    device,
-                    "training.num_collectors",
-                )
-            )
+    for device, count in _contexts(plan, collectors).items():
+        rows.append(("CUDA contexts", count * CUDA_CONTEXT, device, "training.num_collectors"))
     return tuple(Expense(name=n, nbytes=b, device=d, key=k) for n, b, d, k in rows)
 
 
-def check_budget(expenses: Sequence[Expense]) -> None:
-    for device in {expense.device for expense in expenses}:
+def _contexts(plan: Plan, collectors: int) -> Counter[str]:
+    """How many processes use each GPU."""
+    training, placement, ring = plan.config.training, plan.placement, plan.placement.ring_device
+    env = "cuda:0" if placement.env_device == "cuda" else placement.env_device
+    # A collector takes its ring's GPU as the current one.
+    stepped_on = ring if placement.env_device == "cuda" and ring != "cpu" else env
+    processes = [{ring, "cpu" if may_be_simulator(plan.config.env) else env}]
+    processes += [{device} for device in plan.learner_devices]
+    processes += [{placement.server_device}] * (plan.inference_host == "process")
+    processes += [{stepped_on, ring}] * collectors + [{env}] * bool(training.eval_interval)
+    if training.mode == "serial":
+        processes = [set().union(*processes)]
+    return Counter(device for used in processes for device in sorted(used - {"cpu"}))
+
+
+def check_budget(expenses: Sequence[Expense]) -> dict[str, int]:
+    """The bytes that each device offers. Raises `ConfigError` where they are too few."""
+    memory = {device: memory_of(device) for device in sorted({e.device for e in expenses})}
+    for device, offered in memory.items():
         here = [expense for expense in expenses if expense.device == device]
-        total, memory = sum(expense.nbytes for expense in here), memory_of(device)
-        if total > memory:
+        if (total := sum(expense.nbytes for expense in here)) > offered:
             largest = max(here, key=lambda expense: expense.nbytes)
+            has = size_text(offered) + " free" * (device != "cpu")
             raise ConfigError(
                 largest.key,
-                f"the run needs {size_text(total)} on {device}, which has {size_text(memory)}; "
+                f"the run needs {size_text(total)} on {device}, which has {has}; "
                 f"{largest.name} takes {size_text(largest.nbytes)}, so lower this key",
             )
+    return memory

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slipring.ipc.control import Outbox
-from slipring.ipc.linux import Descriptor, die_with, keep_freed_memory
+from slipring.ipc.linux import STOP_SIGNALS, Descriptor, die_with, keep_freed_memory
 from slipring.runtime.worker import Job, Pulse, drive
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Makes a child write its Python stacks to its log.
 DUMP_SIGNAL = signal.SIGUSR2
 

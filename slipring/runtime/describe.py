@@ -8,7 +8,7 @@ from typing import Any
 
 import slipring
 from slipring.health.workers import HOST
-from slipring.runtime.budget import memory_of, size_text
+from slipring.runtime.budget import size_text
 from slipring.runtime.plan import Plan
 
 
@@ -30,7 +30,7 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "hardware": {
             "platform": platform.platform(),
             "cores": plan.cores,
-            "memory_bytes": {e.device: memory_of(e.device) for e in plan.budget},
+            "memory_bytes": plan.memory,
         },
     }
 
@@ -68,9 +68,9 @@ def as_text(plan: Plan) -> str:
     for setting in plan.settings.origins:
         origin = " (default)" if setting.configured is None else ""
         lines += [f"  {setting.key}: {setting.effective:,}{origin}"]
-    for device in sorted({expense.device for expense in plan.budget}):
+    for device, offered in plan.memory.items():
         here = [expense for expense in plan.budget if expense.device == device]
         total = size_text(sum(expense.nbytes for expense in here))
-        lines += ["", f"Memory budget on {device}: {total} of {size_text(memory_of(device))}"]
+        lines += ["", f"Memory budget on {device}: {total} of {size_text(offered)}"]
         lines += [f"  {e.name:<20}{size_text(e.nbytes):>12}  {e.key}" for e in here]
     return "\n".join(lines)

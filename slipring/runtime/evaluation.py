@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import statistics
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from slipring.collectors.seeds import Seeds
 from slipring.configs import ConfigError, EnvConfig
 from slipring.envs.scoring import Score, envs_for, play
 from slipring.envs.source import EnvSource, probe
+from slipring.ipc import one_off
 from slipring.policies.policy import Policy
 from slipring.runtime import checkpoints
 from slipring.runtime.loading import open_policy
@@ -31,10 +33,16 @@ def evaluate(
     seeds = Seeds.for_evaluation(training.seed if seed is None else seed)
     seeds.seed_globals(0)
     keys = {"max_steps": training.eval_max_steps, "seed": seeds.for_env(0)}
-    with contextlib.closing(_source(chosen, chosen.config.env).build(envs_for(episodes))) as env:
+    source = _source(chosen, chosen.config.env)
+    if video and source.one_per_process:
+        try:
+            one_off.call(partial(_film, chosen, policy, video, keys))
+        except one_off.ProcessError as error:
+            raise ConfigError("env", f"it could not be filmed: {error}") from None
+    with contextlib.closing(source.build(envs_for(episodes))) as env:
         for _ in play(env, policy.on_packed, score, episodes=episodes, **keys):
             pass
-    if video:
+    if video and not source.one_per_process:
         _film(chosen, policy, video, keys)
     return {
         "checkpoint": str(chosen.folder),

@@ -91,6 +91,7 @@ class Jobs:
             gamma=algo.gamma,
             head_probability=algo.head_probability,
             metrics_interval=plan.settings.collector_metrics_interval,
+            reproducible=self._reproducible,
             seeds=Seeds(seed=seed, launch=self._launch, epoch=life, num_envs=algo.num_envs),
             evidence=self._run_dir / "logs" / f"{name}-bad-step-{self._launch}-{epoch}.npz",
         )
@@ -100,10 +101,12 @@ class Jobs:
         return [[self.collector(index, epoch)]]
 
     def server(self) -> Job:
+        device = self._plan.placement.server_device
         part = ServerPlan(
             policy=self._policy,
             requests=self._plan.requests,
-            device=self._plan.placement.server_device,
+            device=device,
+            capture=self._plan.compile and device != "cpu",
             batch_across_slots=not self._reproducible,
         )
         bell = self._channels.server_bell
@@ -125,17 +128,17 @@ class Jobs:
                 algorithm=plan.algorithm,
                 schema=plan.schema,
                 batch_size=plan.settings.batch_size,
-                updates_per_step=plan.settings.updates_per_step,
                 frame_reach=plan.frame_reach,
                 device=device,
                 seed=training.seed,
                 guarded=device != "cpu",
+                deterministic=self._reproducible and device != "cpu",
+                must_compile=training.compile is True,
             ),
             num_learners=training.num_learners,
             meeting=self._run_dir / "logs" / f".learners-{self._token}-{epoch}",
             initial_replay=plan.initial_replay,
             compile=plan.compile,
-            must_compile=training.compile is True,
             run_dir=self._run_dir,
             checkpoint_interval_s=training.checkpoint_interval_s,
             stored=plan.stored(),

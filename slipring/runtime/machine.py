@@ -42,7 +42,10 @@ def precision(training: TrainingConfig, device: str) -> str:
     return "bf16" if native else "fp32"
 
 
-def compiles(training: TrainingConfig) -> bool:
+def compiles(training: TrainingConfig, device: str) -> bool:
+    """Whether to try. A GPU needs no C++ compiler: Triton builds its kernels, and capture none."""
+    if device != "cpu":
+        return training.compile is not False
     compiler = os.environ.get("CXX", "g++")
     found = shutil.which(compiler) is not None
     if training.compile is True and not found:

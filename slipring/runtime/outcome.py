@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from slipring.runtime.child import STOP_SIGNALS
+from slipring.ipc.linux import STOP_SIGNALS
 
 
 class Outcome:

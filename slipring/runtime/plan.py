@@ -15,6 +15,7 @@ from slipring.configs import (
     ConfigError,
     InferencePlacement,
     RuntimeSettings,
+    TrainingConfig,
     resolve_inference_placement,
     resolve_runtime_settings,
 )
@@ -57,6 +58,8 @@ class Plan:
     # A `process`, a `thread` of the learner, or the cluster's `nodes`.
     inference_host: str
     budget: tuple[Expense, ...] = ()
+    # The bytes that each device offers.
+    memory: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @property
     def sizes(self) -> Sizes:
@@ -91,8 +94,11 @@ def make_plan(config: Config) -> Plan:
     """Raises `ConfigError` for anything that could not run. Starts no worker."""
     training, cores = config.training, usable_cores()
     devices = machine.learner_devices(training)
-    precision, compiles = machine.precision(training, devices[0]), machine.compiles(training)
-    source = probe(config.env, config.algo, compile=compiles)
+    precision = machine.precision(training, devices[0])
+    compiles = machine.compiles(training, devices[0])
+    source = probe(config.env, config.algo)
+    if source.components:
+        source = dataclasses.replace(source, compile=machine.compiles(training, source.device))
     config = dataclasses.replace(config, algo=_fill_in(config, source))
     algo = config.algo
     _check_together(config, source)
@@ -107,6 +113,8 @@ def make_plan(config: Config) -> Plan:
         (collectors, node_cpus), host = choose_nodes(config.cluster, algo.num_envs), "nodes"
     else:
         collectors = machine.num_collectors(training, algo.num_envs, cores, source.device)
+    if source.one_per_process:
+        _check_one_per_process(training, collectors)
     if host == "auto":
         host = "process" if devices[0] == "cpu" else "thread"
 
@@ -149,10 +157,10 @@ def make_plan(config: Config) -> Plan:
         inference_host=host,
     )
     # Before the networks are made, which may be what is too large.
-    check_budget(budget := expenses(plan))
+    memory = check_budget(budget := expenses(plan))
     policy = algorithm.policy_weights(algorithm.initial_state(torch.Generator()))
     shapes = {name: tuple(tensor.shape) for name, tensor in policy.items()}
-    return dataclasses.replace(plan, budget=budget, policy_shapes=shapes)
+    return dataclasses.replace(plan, budget=budget, memory=memory, policy_shapes=shapes)
 
 
 def _fill_in(config: Config, source: EnvSource) -> AlgoConfig:
@@ -168,6 +176,14 @@ def _fill_in(config: Config, source: EnvSource) -> AlgoConfig:
         batch_size=settings.batch_size,
         updates_per_step=settings.updates_per_step,
     )
+
+
+def _check_one_per_process(training: TrainingConfig, collectors: int) -> None:
+    cause = "Isaac Sim starts only once in a process"
+    if (training.inference_slot_capacity or 1) > 1:
+        raise ConfigError("training.inference_slot_capacity", f"must be 1: {cause}")
+    if training.mode == "serial" and (collectors > 1 or training.eval_interval):
+        raise ConfigError("training.mode", f"serial allows one collector and no evaluator: {cause}")
 
 
 def _check_together(config: Config, source: EnvSource) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import torch.multiprocessing
 
-from slipring.ipc.linux import Descriptor
+from slipring.ipc.linux import STOP_SIGNALS, Descriptor
 from slipring.runtime import child
 from slipring.runtime.worker import Job
 
@@ -72,7 +72,7 @@ def _inherited(variables: Mapping[str, str]) -> Iterator[None]:
     # Starting the tracker lets signals through again, so that comes first.
     resource_tracker.ensure_running()
     before = {name: os.environ.get(name) for name in variables}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, child.STOP_SIGNALS)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     os.environ.update(variables)
     try:
         yield

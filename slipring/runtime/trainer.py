@@ -2,22 +2,22 @@
 
 import contextlib
 import time
-import traceback
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from slipring.ipc.arena import SharingError
+from slipring.ipc.arena import Arena, SharingError
 from slipring.ipc.channels import Channels
-from slipring.ipc.control import Report
+from slipring.ipc.control import Report, notify
+from slipring.ipc.cuda_driver import DriverError, pinned
 from slipring.learner.learner import DivergedError, Learner, LearnerPlan
 from slipring.learner.replay import Share
 from slipring.learner.team import Follower, Leader
 from slipring.learner.updater import Updater, UpdaterPlan
-from slipring.learner.uploads import pinned
 from slipring.runtime.checkpoints import CheckpointError
 from slipring.runtime.initial_replay import InitialReplay
 from slipring.runtime.saver import Saver
@@ -32,8 +32,6 @@ class TrainerPlan:
     meeting: Path
     initial_replay: InitialReplay | None
     compile: bool
-    # Whether a failure to compile ends the run, or the update runs eagerly.
-    must_compile: bool
     run_dir: Path
     checkpoint_interval_s: float
     stored: dict[str, Any]
@@ -57,17 +55,18 @@ class Trainer:
     waiting_on = Learner.waiting_on
 
     def __init__(self, plan: TrainerPlan, channels: Channels, report: Report) -> None:
-        self._plan, self._report = plan, report
+        self._plan, self._report, self._warn = plan, report, partial(notify, report)
         self._cleanup = contextlib.ExitStack()
         if plan.learner.device.startswith("cuda"):
             torch.cuda.set_device(plan.learner.device)
-            self._cleanup.enter_context(pinned(channels.arena))
         updater: Updater
         if plan.num_learners > 1:
             updater = Leader(plan.updater, Share(0, plan.num_learners), plan.meeting)
         else:
             updater = Updater(plan.updater)
         self._cleanup.callback(updater.close)
+        if plan.learner.device != "cpu":
+            self._pin(channels.arena, plan.learner.device)
         self._learner = Learner(plan.learner, updater, channels)
         self._saver = Saver(self._learner, plan.run_dir, plan.stored, channels.learner_bell.ring)
         self._cleanup.callback(self._saver.close)
@@ -75,7 +74,7 @@ class Trainer:
             updater.add(plan.initial_replay.rows())
         if plan.compile:
             report("state", state="compiling")
-            self._compile()
+            updater.compile(self._warn)
         released = sum(ring.counts().rows_released for ring in channels.ingress)
         report("restored", progress=vars(self._learner.progress), rows_released=released)
         self._saving: Future[None] | None = None
@@ -91,18 +90,13 @@ class Trainer:
     def doing(self) -> str:
         return self._learner.doing
 
-    def _warn(self, text: str) -> None:
-        self._report("notice", text=text)
-
-    def _compile(self) -> None:
+    def _pin(self, arena: Arena, device: str) -> None:
         try:
-            self._learner.updater.compile()
-        except Exception:
-            # Followers make the same calls as the leader, so it cannot go eager alone.
-            if self._plan.must_compile or self._plan.num_learners > 1:
-                raise
-            traceback.print_exc()
-            self._warn("compiling failed, so updates run eagerly; the learner's log says why")
+            self._cleanup.enter_context(pinned(arena.memory, device))
+        except DriverError as error:
+            self._warn(
+                f"Pinning the rings failed ({error}), so each copy to the GPU is waited for."
+            )
 
     def step(self) -> bool:
         busy = self._learner.step()

@@ -29,29 +29,21 @@ class Device(Arrays):
         self.current.append(lambda: np.copyto(target, value) or True)
 
     def run(self, name):
-        """One item, unless it waits for an event."""
+        """One item."""
         stream = self.streams.get(name)
         return bool(stream and stream[0]() and stream.popleft())
 
-    def event(self):
+    def mark(self):
         return Event(self)
 
-    def mark(self):
-        event = self.event()
-        event.record()
-        return event
+    def marker(self):
+        return self.mark
 
 
 class Event:
     def __init__(self, device):
-        self.device, self.latest = device, [True]
-
-    def record(self):
-        self.latest = done = []
-        self.device.current.append(lambda: done.append(True) or True)
-
-    def wait(self):
-        self.device.current.append(lambda done=self.latest: bool(done))
+        self.device, self.latest = device, []
+        device.current.append(lambda: self.latest.append(True) or True)
 
     def query(self):
         return bool(self.latest)
@@ -115,9 +107,12 @@ def test_ingress_rows_arrive_whole_and_once(depth, slot_rows, script):
 def test_an_action_always_answers_its_own_request(script):
     device, bell = Device(), Doorbell()
     rings = InferenceRings(Arena(), device, [[2], [1]], 1, 1)
-    askers, server = [Asker(rings, slot, bell) for slot in (0, 1)], Answerer(rings, [bell] * 2)
+    queued, server = [Pending(device.mark) for _ in range(2)], Answerer(rings, [bell] * 2)
+    askers = [Asker(rings, slot, bell, queued[slot]) for slot in (0, 1)]
     asked, taken = {}, []
-    for number, action in enumerate([*script, 0, 1, "serve", 0, 1], 1):
+    for number, action in enumerate([*script, 0, 1, "settle", "serve", 0, 1], 1):
+        for pending in queued:
+            pending.settle(wait=action == "settle")
         if action == "serve":
             device.on("server")
             for slot in server.pending():

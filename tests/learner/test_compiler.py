@@ -8,7 +8,7 @@ import torch
 from slipring import launch, load_policy
 from slipring.compiling import compiler
 from slipring.compiling.builder import trace
-from tests.parts import filled_updater
+from tests.parts import UPDATES, filled_updater
 from tests.runs import Launcher, config
 
 KEYS = {"normalize_observations": True, "critic_obs_groups": ["robot", "pixels"]}
@@ -33,7 +33,7 @@ def make_updater(run_dir, task="tasks:Ramp", **keys):
 def test_the_compiled_update_matches_the_eager_one(run_dir, keys, tolerance):
     eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
     start = eager.snapshot()
-    compiled.compile()
+    compiled.compile(pytest.fail)
     for done in range(3):
         eager.update(done)
         compiled.update(done)
@@ -43,12 +43,43 @@ def test_the_compiled_update_matches_the_eager_one(run_dir, keys, tolerance):
     assert not torch.equal(compiled.state[trained], start[trained])
 
 
+@pytest.mark.parametrize("name", ["sac", "td3", "dqn"])
+def test_the_guarded_update_goes_through_inductor_as_on_a_gpu(run_dir, monkeypatch, name):
+    monkeypatch.setattr(
+        "slipring.learner.updater.compile_calls",
+        lambda calls: [compiler.compile_in_process(*call) for call in calls],
+    )
+    eager, compiled = (filled_updater(run_dir, guarded=True, **UPDATES[name]) for _ in range(2))
+    compiled.compile(pytest.fail)
+    for updater in (eager, compiled):
+        for done in range(4):
+            updater.update(done)
+            if done == 1:
+                good = updater.snapshot()
+                updater._plan.schema.views(updater.replay._rows)["reward"][:64] = torch.nan
+        assert updater.read_metrics()[1:] == (4, 2)
+        torch.testing.assert_close(
+            updater.state, {k: good[k] for k in updater.state}, atol=0, rtol=0
+        )
+    torch.testing.assert_close(compiled.snapshot(), eager.snapshot(), atol=1e-5, rtol=1e-4)
+
+
+def test_a_miscompiled_update_is_not_used(run_dir):
+    # Of a size of its own, or the right library would come from the cache.
+    keys = {"name": "tests.faulty_algorithms:Miscompiled", "hidden_sizes": [7]}
+    updater, told = make_updater(run_dir, **keys), []
+    updater.compile(told.append)
+    updater.update(0)
+    assert "disagrees with eager PyTorch on adam.m.log_temperature" in told[0]
+    assert updater.form == "eager" and updater.state["adam.m.log_temperature"] != 0
+
+
 def test_a_library_built_for_several_threads_is_right_with_one(run_dir):
     keys, before = {"hidden_sizes": [256, 256], "precision": "fp32"}, torch.get_num_threads()
     eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
     try:
         torch.set_num_threads(3)
-        compiled.compile()
+        compiled.compile(pytest.fail)
         for threads in (3, 1):
             torch.set_num_threads(threads)
             eager.update(0)

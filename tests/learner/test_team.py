@@ -9,6 +9,7 @@ import torch
 
 from slipring import ConfigError, launch, load_replay
 from slipring.compiling.builder import trace
+from slipring.learner import updater as updater_module
 from slipring.learner.replay import Share
 from slipring.learner.team import Follower, Leader
 from slipring.learner.updater import Updater
@@ -43,12 +44,41 @@ def take_part(plan, rank, folder):
         # The rest give the compiled update many chances to deadlock with gloo's threads.
         for done in range(500):
             if done == UPDATES // 2:
-                updater.compile()
+                updater.compile(pytest.fail)
             updater.update(done)
         updater.close()
     graph = trace(*updater.calls[0]).graph
     collectives = sum("all_reduce" in node.name for node in graph.nodes)
     torch.save((state, used, collectives), folder / f"{rank}.pt")
+
+
+def compile_unless_second(plan, rank, folder):
+    """The first learner's compiler works, and the second's does not."""
+
+    def compile_calls(calls):
+        assert not rank, "the compiler has crashed"
+        return [lambda inputs, function=function: function(*inputs) for function, _ in calls]
+
+    updater_module.compile_calls = compile_calls
+    if rank:
+        follower = Follower(plan, Share(1, 2), folder / "meeting")
+        while not follower.finished:
+            follower.step()
+        follower.close()
+        return follower.updater.form, int(follower.updater.state["step"])
+    leader = Leader(plan, Share(0, 2), folder / "meeting")
+    leader.add(random_rows(plan.schema))
+    leader.compile()
+    leader.update(0)
+    leader.close()
+    return leader.form, int(leader.state["step"])
+
+
+def test_learners_step_down_together(run_dir):
+    plan = Parts(run_dir).jobs.trainer_plan().updater
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        found = pool.starmap(compile_unless_second, [(plan, 0, run_dir), (plan, 1, run_dir)], 1)
+    assert found == [("eager", 1)] * 2
 
 
 def test_two_learners_keep_the_same_weights_as_one_with_the_joined_batch(run_dir):

@@ -45,6 +45,12 @@ def test_steps_resets_and_logs_are_as_worked_out_by_hand(compiled):
             env.step(torch.ones(2, 1, dtype=torch.float64))
 
 
+def test_two_fields_that_start_as_one_tensor_stay_two_in_a_graph():
+    zeros = torch.zeros(2)
+    graph = trace(lambda now, before: (now - before,), [zeros, zeros])
+    assert graph(torch.ones(2), zeros)[0].tolist() == [1, 1]
+
+
 @pytest.mark.parametrize("task", tensor_tasks.TASKS)
 def test_all_components_trace_as_one_graph_that_reads_no_value(task):
     env = tensor_tasks.TASKS[task](gymnasium.spec(task), 3, {}, "cpu")

@@ -1,0 +1,43 @@
+"""Made-up values for packed rows, on which code can be tried before there are any real ones."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from slipring.data.layout import Column
+from slipring.data.schema import RowSchema
+
+
+def fill_randomly(
+    rows: np.ndarray, columns: Iterable[Column], generator: np.random.Generator
+) -> None:
+    """Floats in [0, 1), any byte, a quarter of flags set, any class, and other integers 1."""
+    for column in columns:
+        view = column.view(rows)
+        if column.classes:
+            low, count = np.transpose(column.classes)
+            view[:] = generator.integers(low, low + count, (len(rows), len(low))).reshape(
+                view.shape
+            )
+        elif column.dtype == "uint8":
+            view[:] = generator.integers(0, 256, view.shape, np.uint8)
+        elif column.dtype == "bool":
+            view[:] = generator.random(view.shape) < 0.25
+        else:
+            view[:] = generator.random(view.shape) if view.dtype.kind == "f" else 1
+
+
+def example_rows(
+    schema: RowSchema, count: int, choices: int | None, generator: np.random.Generator
+) -> np.ndarray:
+    """`[count, bytes]` replay rows. With `choices`, their actions are indices below that."""
+    rows = np.zeros((count, schema.nbytes), np.uint8)
+    parts = (*schema.layout.leaves, *schema.layout.offers)
+    for name, column in schema.columns.items():
+        if name.endswith("state"):
+            fill_randomly(column.view(rows), parts, generator)
+        elif choices and name.endswith("action"):
+            column.view(rows)[:] = generator.integers(choices, size=(count, 1))
+        else:
+            fill_randomly(rows, [column], generator)
+    return rows
