@@ -35,7 +35,11 @@ def _inherit(duplicate: Any) -> Descriptor:
 
 def nameless_memory() -> Descriptor:
     """Shared memory that has no path to leak, and that the size of /dev/shm does not limit."""
-    return Descriptor(os.memfd_create("slipring"))
+    # From the C library: conda builds Python against one so old that `os` lacks the call.
+    close_on_exec = 1
+    if (fd := ctypes.CDLL(None, use_errno=True).memfd_create(b"slipring", close_on_exec)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return Descriptor(fd)
 
 
 def pin_path(path: str) -> Descriptor:

@@ -7,6 +7,7 @@ import os
 
 import torch
 
+from slipring.ipc.linux import nameless_memory
 from tests.simulated_cuda.queues import Gpu, on_the_host
 
 FREE_BYTES = 8 * 2**30
@@ -68,7 +69,8 @@ class Library:
         del _pinned[address.value]
 
     def _cuMemAlloc_v2(self, pointer, size):
-        os.write(descriptor := os.memfd_create("device"), b"\xff" * size.value)
+        memory = nameless_memory()
+        os.write(descriptor := os.dup(memory.fd), b"\xff" * size.value)
         _map(pointer, descriptor)
 
     def _cuIpcGetMemHandle(self, handle, pointer):
