@@ -86,7 +86,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         runner.learn(int(sys.argv[1]), save_interval=10**9, log_dir=folder)
     runner.close()
-    print(runner.last_run_summary["tail_env_steps_per_sec"])
+    print(f"steps_per_second {runner.last_run_summary['tail_env_steps_per_sec']:,.0f}")
 
 
 if __name__ == "__main__":
