@@ -2,10 +2,15 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+DOWNLOAD := $(PYTHON) -m pip download --quiet --dest wheels --python-version 3.12 \
+	--only-binary :all: --constraint constraints.txt
+CONDA ?= micromamba
+OLDEST := .venv-oldest
+LOWEST := grep -oP '"\K[\w-]+(\[\w+\])?>=[\d.]+' pyproject.toml | sed -E 's/(\[.*\])?>=(.*)/==\2.*/'
 # A network of its own, with no route out, whose processes all end with the command.
 ISOLATED := unshare --map-root-user --net --pid --mount-proc --kill-child
 
-.PHONY: setup run test cluster-test gpu-check gpu-wheels bench cluster-bench ip
+.PHONY: setup run test oldest-test cluster-test gpu-check gpu-wheels bench cluster-bench ip
 
 setup: $(VENV)/.installed
 
@@ -19,6 +24,15 @@ test: setup
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# The tests, on the oldest release series of each package that pyproject.toml allows. torch comes from
+# conda-forge, which has builds without CUDA.
+oldest-test:
+	$(CONDA) create --yes --quiet --prefix ./$(OLDEST) --channel conda-forge python=3.11 pip \
+		"pytorch=$$($(LOWEST) | sed -n 's/^torch==//p')=cpu_mkl*"
+	$(LOWEST) >$(OLDEST)/lowest.txt
+	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/lowest.txt --editable '.[test]'
+	$(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal
+
 cluster-test: setup ip
 	$(ISOLATED) $(BIN)/pytest -m cluster tests/cluster
 
@@ -30,15 +44,15 @@ ip:
 
 # Needs no install and no network. It takes missing packages from wheels/, if that exists.
 gpu-check:
-	$(PYTHON) -m benchmarks.gpu_check
+	$(PYTHON) -m benchmarks.gpu_check $(OPTIONS)
 
 # For a GPU machine that is offline and has Python 3.12, torch and numpy.
 gpu-wheels:
-	$(PYTHON) -m pip download --quiet --dest wheels --python-version 3.12 --only-binary :all: \
-		--constraint constraints.txt cloudpickle gymnasium hypothesis msgpack omegaconf psutil \
-		pytest pytest-timeout pyyaml pyzmq safetensors importlib_metadata orjson pyvers rich
-	$(PYTHON) -m pip download --quiet --dest wheels --python-version 3.12 --only-binary :all: \
-		--no-deps tensordict unilab
+	$(DOWNLOAD) cloudpickle hypothesis imageio msgpack omegaconf psutil pytest pytest-timeout \
+		pytest-xdist pyyaml pyzmq safetensors importlib_metadata orjson pyvers rich tqdm \
+		gymnasium glfw mujoco-core
+	$(DOWNLOAD) --no-deps mujoco tensordict unilab
+	rm wheels/numpy-*
 
 bench: setup
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'

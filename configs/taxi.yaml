@@ -1,4 +1,5 @@
 # DQN on Taxi, which says in info["action_mask"] what is available. The best mean return is near 8.
+# This version of the task needs Gymnasium 1.3.
 env:
   id: Taxi-v4
 algo:

@@ -5,6 +5,7 @@ import runpy
 import shlex
 import sys
 
+import gymnasium
 import pytest
 import yaml
 
@@ -69,6 +70,8 @@ def run(program, *words, monkeypatch):
 
 @pytest.mark.parametrize("name", loader.preset_names())
 def test_every_preset_trains_and_is_in_the_manual(name, run_dir):
+    if name == "taxi" and "Taxi-v4" not in gymnasium.registry:
+        pytest.skip("needs Gymnasium 1.3")
     keys = [*SHORT, "algo.num_envs=4", f"training.run_dir={run_dir}"]
     assert slipring.launch(name, keys)["updates"] > 0
     assert f"`{name}`" in (ROOT / "docs/algorithms.md").read_text()

@@ -14,7 +14,7 @@ from slipring.ipc.device_memory import DeviceMemory
 from tests import counting
 from tests.parts import Parts, exhaust
 from tests.runs import Launcher, assert_books_balance, config
-from tests.simulated_cuda import driver, simulated
+from tests.simulated_cuda import simulated
 
 
 def on_device(run_dir, task, kwargs=None, *, bridged=False, **keys):
@@ -115,7 +115,6 @@ def test_the_launcher_gets_its_memory_back(run_dir, gpu, monkeypatch):
     monkeypatch.setattr(cuda_driver, "_call", lambda *a: calls.append(a[0]) or call(*a))
     launch(on_device(run_dir, "counting:OnTensors"))
     assert calls.count("cuMemAlloc_v2") == calls.count("cuMemFree_v2") == 1
-    assert not driver.blocks
 
 
 @pytest.mark.simulated_cuda

@@ -165,7 +165,8 @@ def test_no_process_or_memory_outlives_the_launcher(run_dir, tmp_path, number, t
             assert (summary["status"], summary["rows_lost"]) == ("interrupted", 0)
             assert len(load_replay(run_dir)) == summary["env_steps"]
             assert "Traceback" not in run.console
-    assert set(os.listdir("/dev/shm")) <= before
+    # LLVM's OpenMP, which conda's torch uses, leaves a note there of each process that is killed.
+    assert {name for name in os.listdir("/dev/shm") if not name.startswith("__KMP_")} <= before
     assert not list((tmp_path / "tmp").glob("slipring*"))
 
 
