@@ -43,8 +43,8 @@ class DeviceMemory:
     def allocate(self) -> None:
         self._handle = self._mapping.handle
         self.block = torch.as_tensor(self._mapping).zero_()
+        # A copy from the host returns when it is complete, and so are the zeros.
         self.block[:_PATTERN] = torch.arange(_PATTERN, dtype=torch.uint8)
-        torch.cuda.synchronize(self._device)
 
     @cached_property
     def _mapping(self) -> DeviceBlock:
