@@ -10,7 +10,7 @@ LOWEST := grep -oP '"\K[\w-]+(\[\w+\])?>=[\d.]+' pyproject.toml | sed -E 's/(\[.
 # A network of its own, with no route out, whose processes all end with the command.
 ISOLATED := unshare --map-root-user --net --pid --mount-proc --kill-child
 
-.PHONY: setup run test oldest-test cluster-test gpu-check gpu-wheels bench cluster-bench ip
+.PHONY: setup run test oldest-test cluster-test gpu-check gpu-wheels mjlab-check bench cluster-bench ip
 
 setup: $(VENV)/.installed
 
@@ -53,6 +53,12 @@ gpu-wheels:
 		gymnasium glfw mujoco-core
 	$(DOWNLOAD) --no-deps mujoco tensordict unilab
 	rm wheels/numpy-*
+
+# mjlab pins an older MuJoCo than the tests use, so it has an environment of its own.
+mjlab-check:
+	$(PYTHON) -m venv .venv-mjlab
+	.venv-mjlab/bin/python -m pip install --quiet mjlab --editable '.[mujoco]'
+	MUJOCO_GL=disable .venv-mjlab/bin/python -m benchmarks.mjlab_check $(OPTIONS)
 
 bench: setup
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
