@@ -13,7 +13,7 @@ from tests.simulated_cuda import simulated
 pytestmark = pytest.mark.simulated_cuda
 
 
-@pytest.fixture(params=range(3))
+@pytest.fixture(params=range(6))
 def gpu(request):
     with simulated(request.param) as device:
         yield device

@@ -73,7 +73,7 @@ class Gpu:
 
     def synchronize(self, device=None):
         self.use()
-        for stream in list(self.streams):
+        for stream in self.random.sample(self.streams, len(self.streams)):
             stream.synchronize()
 
 
