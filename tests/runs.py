@@ -16,13 +16,16 @@ def config(run_dir, factory="counting:Counting", kwargs=None, **keys):
     from slipring.configs.schema import KEYS
 
     tree = {
-        "env": {"factory": f"tests.{factory}", "kwargs": kwargs or {}},
+        "env": {"factory": factory if callable(factory) else f"tests.{factory}"},
         "algo": {"num_envs": 4, "batch_size": 8, "updates_per_step": 1, "learning_starts": 40},
         "training": {"run_dir": str(run_dir), "total_steps": 200, "compile": False},
     }
+    tree["env"]["kwargs"] = kwargs or {}
     tree["algo"] |= {"hidden_sizes": [8], "replay_capacity": 100_000}
     tree["training"] |= {"device": "cpu", "num_collectors": 1, "tensorboard": False}
-    if factory.startswith(("counting:", "tasks:Faulty")):
+    # So that an environment's own assertions fail the test.
+    tree["training"]["max_bad_share"] = 0
+    if str(factory).startswith(("counting:", "tasks:Faulty")):
         tree["algo"]["actor_obs_groups"] = ["x"]
     for name, value in keys.items():
         section = next(key for key in KEYS if key.endswith(f".{name}") and key[:4] != "env.")

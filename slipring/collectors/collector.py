@@ -1,11 +1,13 @@
 """A collector: ask for actions, step environments, push rows."""
 
-from collections import deque
+from collections import Counter, deque
 from functools import partial
 from typing import Any
 
+from slipring.collectors.bad_steps import BadStepLog
 from slipring.collectors.group import CollectorPlan, Group
 from slipring.data.arrays import Array, arrays_on
+from slipring.data.scores import RecentScore, combine
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.control import Report, notify
@@ -27,20 +29,25 @@ class Collector:
         self._phase = channels.phase.array()
         self._pending = pending = Pending(channels.memory.arrays.marker())
         self._ingress = IngressWriter(channels.ingress[plan.index], channels.learner_bell, pending)
-        plan.seeds.seed_globals(plan.first_env + sum(channels.envs[: plan.index]))
-        self._arrays = arrays_on(plan.device)
+        self._arrays, first = (
+            arrays_on(plan.device),
+            plan.first_env + sum(channels.envs[: plan.index]),
+        )
+        plan.source.import_modules()
+        plan.seeds.seed_globals(first)
         warn = partial(notify, report)
         slots = channels.inference.slots_of(plan.index)
-        self._groups = [Group(plan, channels, s, self._arrays, pending, warn) for s in slots]
+        log = BadStepLog(plan.name, plan.schema.layout, plan.evidence, warn)
+        self._groups = [Group(plan, channels, s, self._arrays, pending, warn, log) for s in slots]
+        # Building may have imported torch, or seeded a generator alike in every collector.
+        plan.seeds.seed_globals(first, 1)
         self._unstarted = deque(self._groups)
         self._idle: deque[Group] = deque()
         self._asking: deque[Group] = deque()
         # Steps taken or asked for, which is what credit limits.
         self._committed = self._ingress.steps
         self._group_steps = self._steps = 0
-        # Ended episodes: the returns that the next rows carry, and totals for the next report.
-        self._returns: dict[Group, list[float]] = {group: [] for group in self._groups}
-        self._episodes = {"episodes": 0, "return_sum": 0.0, "length_sum": 0}
+        self._totals: Counter[str] = Counter()
         self._drained = self.finished = False
         self.state, self.waiting_on = "first step", "learner"
 
@@ -79,7 +86,7 @@ class Collector:
         state, step = group.act(action)
         steps = group.size - (0 if step.resetting is None else int(step.resetting.sum()))
         self._ingress.count(steps, 0 if step.blind is None else int(step.blind.sum()))
-        group.accept(state, action, step)
+        group.accept(step)
 
         # The next request goes out first, so that it is served during the bookkeeping.
         self._committed -= group.size - steps
@@ -91,43 +98,43 @@ class Collector:
         self._group_steps += 1
         if self._group_steps == len(self._groups):
             self.state = "running"
-        self._count_episodes(group, wait=False)
+        self._count_discarded(group)
         if due := self._group_steps % (self._plan.metrics_interval * len(self._groups)) == 0:
-            self._report_episodes()
+            self._report_episodes(always=False)
         # A heartbeat reads a device's returns too, at a step that depends on the clock.
         held = self._plan.reproducible and self._arrays.deferred and not due
-        self._ingress.offer(rows, steps, version, [] if held else self._take_returns())
+        self._ingress.offer(rows, steps, version, None if held else self._new_score())
 
-    def _take_returns(self) -> list[float]:
-        returns: list[float] = []
-        for own in self._returns.values():
-            returns += own
-            own.clear()
-        return returns
+    def _count_discarded(self, group: Group) -> None:
+        if group.returns:
+            self._ingress.count(0, group.returns.discarded)
+            group.returns.discarded = 0
 
-    def _count_episodes(self, group: Group, *, wait: bool) -> None:
-        returns, lengths = group.episodes.take(wait=wait)
-        if returns:
-            self._returns[group] += returns
-            self._episodes["episodes"] += len(returns)
-            self._episodes["return_sum"] += sum(returns)
-            self._episodes["length_sum"] += sum(lengths)
-
-    def _report_episodes(self) -> None:
+    def _new_score(self) -> RecentScore | None:
+        changed = False
         for group in self._groups:
-            self._count_episodes(group, wait=True)
+            changed, group.episodes.changed = changed or group.episodes.changed, False
+        if not changed:
+            return None
+        scores = [group.episodes.recent.score() for group in self._groups]
+        return combine(scores, [group.size for group in self._groups])
+
+    def _report_episodes(self, *, always: bool = True) -> None:
+        for group in self._groups:
+            self._totals.update(group.episodes.take_totals())
             if scalars := group.env.scalars.take():
                 self._report("scalars", sums=scalars)
-        if self._episodes["episodes"]:
-            self._report("episodes", **self._episodes)
-            self._episodes = dict.fromkeys(self._episodes, 0)
+        if self._totals["episodes"] or (always and any(self._totals.values())):
+            self._report("episodes", totals=dict(self._totals))
+            self._totals.clear()
 
     def _drain(self) -> bool:
         if not self._drained:
             self._report_episodes()
             held = [rows for group in self._groups for rows in group.drain()]
-            self._ingress.count(0, sum(g.returns.held for g in self._groups if g.returns))
-            self._ingress.offer(self._arrays.xp.concatenate(held), returns=self._take_returns())
+            for returns in (group.returns for group in self._groups if group.returns):
+                self._ingress.count(0, returns.held + returns.discarded)
+            self._ingress.offer(self._arrays.xp.concatenate(held), score=self._new_score())
             self._drained = True
         self.finished = self._ingress.flush()
         return self.finished or self._wait("ingress")

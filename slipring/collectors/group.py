@@ -1,11 +1,13 @@
 """The environments that share an inference slot, and the path from their steps to rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from slipring.collectors.bad_steps import BadStepLog
 from slipring.collectors.episodes import Episodes
-from slipring.collectors.guard import Guard
 from slipring.collectors.returns import Returns
 from slipring.collectors.seeds import Seeds
 from slipring.collectors.windows import Windows
@@ -38,8 +40,8 @@ class CollectorPlan:
     # Whether the learner must get the same slots whatever the timing.
     reproducible: bool
     seeds: Seeds
-    # Where a step with a non-finite value is saved.
-    evidence: Path
+    # Where its first bad step is saved.
+    evidence: Path | None
 
 
 class Group:
@@ -51,11 +53,20 @@ class Group:
         arrays: Arrays,
         pending: Pending,
         warn: Callable[[str], None],
+        bad_steps: BadStepLog,
     ) -> None:
         rows, schema = channels.inference.rows[slot], plan.schema
         first, self.size = plan.first_env + rows.start, rows.stop - rows.start
         self._seed, self._arrays = plan.seeds.for_env(first), arrays
-        self.env = plan.source.build(self.size, arrays, cost="cost" in schema.fields, warn=warn)
+        self._pending, self._inputs = pending, dict[str, Array]()
+        self.env = plan.source.build(
+            self.size,
+            arrays,
+            cost="cost" in schema.fields,
+            first_env=first,
+            warn=warn,
+            on_bad_step=lambda bad: bad_steps.add(bad, **self._inputs),
+        )
         self._observations = arrays.zeros((self.size, schema.layout.nbytes), "uint8")
         self._to_env = plan.source.actions.mapping(arrays)
         self.client = InferenceClient(
@@ -76,28 +87,21 @@ class Group:
         self.returns = None
         if "cum_reward" in schema.fields:
             self.returns = Returns(schema, self.size, plan.gamma, arrays)
-        self.episodes = Episodes(self.size, arrays)
-        self._guard = Guard(schema.layout, plan.name, first, plan.evidence, arrays, pending)
+        self.episodes = Episodes(self.size, plan.seeds.num_envs, arrays)
 
     def start(self) -> None:
-        observations = self.env.reset(self._seed)
-        self._guard.check({"reset": observations})
-        self._observations[:] = observations
+        self._observations[:] = self.env.reset(self._seed)
 
     def act(self, action: Array) -> tuple[Array, Step]:
         """Step the environments. Returns the state that they were in, and the step."""
-        state = self._arrays.copy(self._observations)
-        self._guard.check({"state": state}, action=action)
+        arrays, state = self._arrays, self._arrays.copy(self._observations)
+        self._inputs = {"state": state, "action": action}
+        # On a device the verdict comes later, but ahead of the step's rows.
+        self._pending.then(partial(_check_actions, arrays.later(action.sum())))
         return state, self.env.step(self._to_env(action))
 
-    def accept(self, state: Array, action: Array, step: Step) -> None:
-        """Check the step, and make its observation the one that the next request holds."""
-        seen, others = {"state": state, "next_state": step.outcome}, {"reward": step.reward}
-        if step.observation is not step.outcome:
-            seen["reset"] = step.observation
-        if step.cost is not None:
-            others["cost"] = step.cost
-        self._guard.check(seen, action=action, **others)
+    def accept(self, step: Step) -> None:
+        """Make the step's observation the one that the next request holds."""
         self._observations[:] = step.observation
         self.client.begin_episodes(step.terminated | step.truncated)
 
@@ -113,3 +117,8 @@ class Group:
     def drain(self) -> list[Array]:
         held = self._windows.drain(self._observations)
         return [self.returns.pass_on(*pair) if self.returns else pair[0] for pair in held]
+
+
+def _check_actions(total: Array) -> None:
+    if not math.isfinite(total):
+        raise ValueError("the policy's action is not finite")

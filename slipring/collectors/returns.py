@@ -16,8 +16,11 @@ class Returns:
     def __init__(self, schema: RowSchema, num_envs: int, gamma: float, arrays: Arrays) -> None:
         self._column, self._gamma, self._arrays = schema.columns["cum_reward"], gamma, arrays
         self._rewards: list[list[float]] = [[] for _ in range(num_envs)]
-        self._returns: list[deque[float]] = [deque() for _ in range(num_envs)]
+        self._returns: list[deque[float | None]] = [deque() for _ in range(num_envs)]
         self._rows: list[deque[Array]] = [deque() for _ in range(num_envs)]
+
+        # Rows of dropped episodes, which have no return.
+        self.discarded = 0
 
     @property
     def held(self) -> int:
@@ -25,9 +28,9 @@ class Returns:
         return sum(map(len, self._rows))
 
     def observe(self, step: Step) -> None:
-        resetting, blind = (
+        resetting, blind, dropped = (
             set() if mask is None else set(np.flatnonzero(to_numpy(mask)).tolist())
-            for mask in (step.resetting, step.blind)
+            for mask in (step.resetting, step.blind, step.dropped)
         )
         ended = to_numpy(step.terminated | step.truncated)
         for env, reward in enumerate(step.reward.tolist()):
@@ -37,17 +40,22 @@ class Returns:
                     rewards, self._rewards[env] = reversed(self._rewards[env]), []
                     returns = [*itertools.accumulate(rewards, lambda g, r: r + self._gamma * g)]
                     # A step with no last observation pays its reward, and gives no row.
-                    self._returns[env].extend(reversed(returns[env in blind :]))
+                    known = returns[env in blind :]
+                    self._returns[env].extend(
+                        [None] * len(known) if env in dropped else known[::-1]
+                    )
 
     def pass_on(self, rows: Array, owners: Array) -> Array:
         """Take one row for each of the `owners`. Returns all those whose return is known."""
         for env, row in zip(np.flatnonzero(to_numpy(owners)), self._arrays.copy(rows), strict=True):
             self._rows[env].append(row)
-        ready = [
+        due = [
             (waiting.popleft(), known.popleft())
             for waiting, known in zip(self._rows, self._returns, strict=True)
             for _ in range(min(len(waiting), len(known)))
         ]
+        ready = [(row, value) for row, value in due if value is not None]
+        self.discarded += len(due) - len(ready)
         if not ready:
             return rows[:0]
         finished = self._arrays.xp.stack([row for row, _ in ready])

@@ -2,7 +2,9 @@
 
 import random
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -41,9 +43,9 @@ class Seeds:
     def for_masks(self, index: int) -> np.random.Generator:
         return np.random.default_rng(self._sequence(2, index))
 
-    def seed_globals(self, index: int) -> None:
+    def seed_globals(self, *key: int) -> None:
         """For environments that draw from a library's global generator."""
-        python, numpy, tensors = self._sequence(1, index).generate_state(3).tolist()
+        python, numpy, tensors = self._sequence(1, *key).generate_state(3).tolist()
         random.seed(python)
         np.random.seed(numpy)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
@@ -51,3 +53,23 @@ class Seeds:
 
     def _sequence(self, *key: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self.seed, spawn_key=(self.launch, self.epoch, *key))
+
+
+class GlobalGenerators:
+    """The states of Python's, numpy's and torch's global generators, when this was made."""
+
+    def __init__(self) -> None:
+        import torch
+
+        python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+        self._setters: list[Callable[[], None]] = [
+            partial(random.setstate, python),
+            partial(np.random.set_state, numpy),
+            partial(torch.set_rng_state, torch.get_rng_state()),
+        ]
+        if torch.cuda.is_initialized():
+            self._setters.append(partial(torch.cuda.set_rng_state, torch.cuda.get_rng_state()))
+
+    def restore(self) -> None:
+        for setter in self._setters:
+            setter()

@@ -20,8 +20,6 @@ PLAIN_KEY = "obs"
 UNAVAILABLE, CANDIDATES = "unavailable", "candidates"
 # The key of `info` that each comes from.
 OFFER_KEYS = {UNAVAILABLE: "action_mask", CANDIDATES: "action_features"}
-# The shortest side of an image.
-SMALLEST_IMAGE = 8
 
 
 def leaf_name(path: KeyPath) -> str:
@@ -62,6 +60,10 @@ class Column:
     offset: int
     # For a discrete space, each value's lowest class and number of classes.
     classes: tuple[tuple[int, int], ...] = ()
+    # For an image, the axis of its height. Its width follows; all others are channels.
+    image_axis: int | None = None
+    # The values of an image that networks see as 0 and as 1.
+    bounds: tuple[float, float] | None = None
 
     @property
     def name(self) -> str:
@@ -78,14 +80,6 @@ class Column:
     @property
     def end(self) -> int:
         return self.offset + self.size * self.itemsize
-
-    @property
-    def image_axis(self) -> int | None:
-        """For an image, the axis of its height. Its width follows; all others are channels."""
-        if self.dtype != "uint8" or self.classes or not 2 <= len(self.shape) <= 4:
-            return None
-        side, axis = max((min(self.shape[i : i + 2]), i) for i in range(len(self.shape) - 1))
-        return axis if side >= SMALLEST_IMAGE else None
 
     def view(self, packed: Any) -> Any:
         """A `[..., *shape]` view into `packed`, a uint8 array or tensor of `[..., bytes]`."""
@@ -107,7 +101,9 @@ class Column:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         tuples: dict[str, Any] = {name: tuple(stored[name]) for name in ("path", "shape")}
-        return cls(**{**stored, **tuples, "classes": tuple(map(tuple, stored["classes"]))})
+        tuples["classes"] = tuple(map(tuple, stored["classes"]))
+        tuples["bounds"] = stored["bounds"] and tuple(stored["bounds"])
+        return cls(**{**stored, **tuples})
 
 
 def pack_columns(
@@ -138,6 +134,8 @@ class ObservationLayout:
     # `UNAVAILABLE` and `CANDIDATES`, where the environment gives them. Packed behind the leaves,
     # they go wherever their observation goes.
     offers: tuple[Column, ...] = ()
+    # The leaf that says which actions are available, where `info` does not.
+    mask_leaf: int | None = None
 
     @cached_property
     def nbytes(self) -> int:
@@ -165,4 +163,15 @@ class ObservationLayout:
             actor=tuple(stored["actor"]),
             critic=tuple(stored["critic"]),
             offers=tuple(map(Column.from_json, stored["offers"])),
+            mask_leaf=stored["mask_leaf"],
         )
+
+    def can_be_read_as(self, trained: ObservationLayout) -> bool:
+        """Whether these are the values that `trained` describes, however it interprets them."""
+
+        def values(columns: Sequence[Column]) -> list[Any]:
+            return [(c.path, c.shape, c.dtype, c.classes) for c in columns]
+
+        same = (self.actor, self.critic) == (trained.actor, trained.critic)
+        offered = all(offer in values(self.offers) for offer in values(trained.offers))
+        return same and offered and values(self.leaves) == values(trained.leaves)

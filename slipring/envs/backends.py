@@ -1,11 +1,13 @@
 """From an `env` config to the environment that it names."""
 
+import copy
 import dataclasses
 import importlib
 import importlib.util
 import inspect
 import pkgutil
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -13,6 +15,9 @@ from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
 from slipring.configs import ConfigError, EnvConfig
+from slipring.configs.objects import Factory, is_plain
+from slipring.envs.protocol import ProtocolError
+from slipring.envs.wrappers import with_mask_in_info
 
 _EXTRAS = ("envpool", "mujoco")
 
@@ -26,7 +31,8 @@ def find_maker(config: EnvConfig) -> Any:
             extra = f"install Slipring with its [{config.backend}] extra"
             raise ConfigError("env.backend", f"{config.backend} is not installed; {extra}")
     if config.id is None:
-        return _factory(config) if str(config.factory).startswith("__main__") else None
+        by_value = isinstance(config.factory, Factory) or str(config.factory).startswith("__main__")
+        return _factory(config) if by_value else None
     if config.backend == "envpool":
         return None
     namespace, name, version = registration.parse_env_id(_import_for(config.id))
@@ -40,7 +46,28 @@ def find_maker(config: EnvConfig) -> Any:
 
 
 def _factory(config: EnvConfig) -> Any:
+    if isinstance(config.factory, Factory):
+        return config.factory.function
     return pkgutil.resolve_name(str(config.factory))
+
+
+def import_modules(config: EnvConfig, maker: Any) -> None:
+    """Import what building the environment is known to need."""
+    if config.id:
+        _import_for(config.id)
+        if maker and isinstance(maker.entry_point, str):
+            registration.load_env_creator(maker.entry_point)
+    elif maker is None:
+        _factory(config)
+
+
+def takes_keyword(config: EnvConfig, maker: Any, name: str) -> bool:
+    parameters = {} if config.id else inspect.signature(maker or _factory(config)).parameters
+    return bool(config.id) or name in parameters or _takes_any(parameters)
+
+
+def _takes_any(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 def may_be_simulator(config: EnvConfig) -> bool:
@@ -64,14 +91,17 @@ def component_task(env: Any) -> Any:
 
 def make(config: EnvConfig, maker: Any, count: int) -> Any:
     """One single environment, or a vector of `count`."""
+    # An environment may change what it is given.
+    kwargs = {k: copy.deepcopy(v) if is_plain(v) else v for k, v in config.kwargs.items()}
+    config = dataclasses.replace(config, kwargs=kwargs)
     env = (_from_id if config.id else _from_factory)(config, maker, count)
     if is_vector(env) and env.num_envs != count:
-        raise ValueError(f"asked for num_envs={count}, it made {env.num_envs} environments")
+        raise ProtocolError(f"asked for num_envs={count}, it made {env.num_envs} environments")
     if config.components:
         if not (task := component_task(env)):
             raise ConfigError("env.components", "this environment is not built from components")
         task.override(config.components)
-    return env
+    return with_mask_in_info(env)
 
 
 def _import_for(env_id: str) -> str:
@@ -102,7 +132,27 @@ def _from_id(config: EnvConfig, spec: EnvSpec | None, count: int) -> Any:
 def _from_factory(config: EnvConfig, factory: Any, count: int) -> Any:
     factory = factory or _factory(config)
     parameters = inspect.signature(factory).parameters
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     offered = {"num_envs": count, "device": config.device}
-    taken = {name: value for name, value in offered.items() if takes_any or name in parameters}
-    return factory(**taken | config.kwargs)
+    keys = {name: value for name, value in offered.items() if name in parameters} | config.kwargs
+    unnamed = [name for name in offered if name not in keys and _takes_any(parameters)]
+    try:
+        env = factory(**keys)
+    except (TypeError, KeyError) as error:
+        if lacking := [name for name in unnamed if f"'{name}'" in str(error)]:
+            raise _unnamed(lacking[0]) from error
+        raise
+    if hasattr(env, "step_async") and not isinstance(env, gymnasium.vector.VectorEnv):
+        raise ProtocolError(
+            "this is a Stable-Baselines3 VecEnv; have the factory return one of the Gymnasium "
+            "environments in it, and set algo.num_envs"
+        )
+    if "num_envs" in unnamed and is_vector(env):
+        raise _unnamed("num_envs")
+    if "device" in unnamed and config.device != "cpu":
+        raise _unnamed("device")
+    return env
+
+
+def _unnamed(name: str) -> ConfigError:
+    cause = f"it is given {name} only by name, not through **kwargs; add a parameter `{name}`"
+    return ConfigError("env.factory", cause)

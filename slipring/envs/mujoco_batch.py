@@ -33,4 +33,4 @@ class MujocoBatch:
         self.batch.step(nstep=substeps)
         # MuJoCo answers a blow-up by resetting the simulation, which would pass for a transition.
         if (blown := self.batch.warning[:, _BLOW_UPS, 1].any(1)).any():
-            raise FloatingPointError(f"simulation {blown.argmax()} of this group became unstable")
+            self.qpos[blown] = self.qvel[blown] = np.nan

@@ -48,7 +48,8 @@ class Locomotion:
         )
         self._start = template.init_qpos, template.init_qvel
         self._even_noise = spec.name == "Hopper"
-        made.close()
+        # It draws the first simulation, if it was made to.
+        self._template = template
         # Contact forces come from a pass that the batch does not run, over each simulation's data.
         self._feels = hasattr(self.options, "contact_force_range")
         self.physics = physics = MujocoBatch(self._model, num_envs, persistent=self._feels)
@@ -95,6 +96,13 @@ class Locomotion:
         for row in range(self.num_envs if self._feels else 0):
             mujoco.mj_rnePostConstraint(self._model, self.physics.batch.get_data(row, self._data))
             self._forces[row] = self._data.cfrc_ext
+
+    def render(self) -> Any:
+        self._template.set_state(self.physics.qpos[0], self.physics.qvel[0])
+        return self._template.render()
+
+    def close(self) -> None:
+        self._template.close()
 
 
 def forward_speed(speed: Tensor) -> Tensor:

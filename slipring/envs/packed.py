@@ -6,24 +6,37 @@ from typing import Any
 import numpy as np
 
 from slipring.data.arrays import HOST, Arrays
-from slipring.data.layout import OFFER_KEYS, UNAVAILABLE, ObservationLayout
+from slipring.data.layout import OFFER_KEYS, UNAVAILABLE, Column, ObservationLayout
+from slipring.envs.protocol import ProtocolError
 
 
 class PackedObservations:
     def __init__(self, layout: ObservationLayout, count: int, arrays: Arrays = HOST) -> None:
         self.bytes = arrays.zeros((count, layout.nbytes), "uint8")
         self._adopt = arrays.adopt
-        self._views = [(leaf, leaf.view(self.bytes)) for leaf in layout.leaves]
-        self._offers = [(offer, offer.view(self.bytes)) for offer in layout.offers]
+        self._views = [
+            (leaf, leaf.view(self.bytes), not leaf.dtype.startswith("float"))
+            for leaf in layout.leaves
+        ]
+        offers = {offer.name: (offer, offer.view(self.bytes)) for offer in layout.offers}
+        self._mask = None
+        if layout.mask_leaf is not None:
+            self._mask = offers.pop(UNAVAILABLE)[1], self._views[layout.mask_leaf][1]
+        self._offers = list(offers.values())
 
     def put(self, rows: int | slice, observation: Any) -> None:
         """Store one environment's observation, or with a slice those of a batch."""
-        for leaf, view in self._views:
+        for leaf, view, whole in self._views:
             value = self._adopt(leaf.pick(observation))
             expected = leaf.shape if isinstance(rows, int) else view.shape
             if value.shape != expected:
                 raise _wrong_shape(f"observation {leaf.name!r}", value, expected)
-            view[rows] = value
+            if whole and value.dtype != view.dtype:
+                _cast(leaf, view, rows, value)
+            else:
+                view[rows] = value
+        if self._mask:
+            self._mask[0][rows] = self._mask[1][rows] == 0
 
     def has_offers(self, info: Any) -> bool:
         """Whether `info` holds all that `put_offers` needs."""
@@ -36,7 +49,7 @@ class PackedObservations:
         for offer, view in self._offers:
             key = OFFER_KEYS[offer.name]
             if key not in info:
-                raise ValueError(f"info[{key!r}] came with the first reset, and is missing now")
+                raise ProtocolError(f"info[{key!r}] came with the first reset, and is missing now")
             value = info[key]
             if getattr(value, "dtype", None) == object:  # noqa: E721
                 # Gymnasium's vectors gather lists so, with None where there was none.
@@ -48,8 +61,18 @@ class PackedObservations:
             view[rows] = value == 0 if offer.name == UNAVAILABLE else value
 
 
-def _wrong_shape(name: str, value: Any, expected: tuple[int, ...]) -> ValueError:
+def _cast(leaf: Column, view: Any, rows: int | slice, value: Any) -> None:
+    with np.errstate(invalid="ignore"):
+        view[rows] = value
+    if (changed := view[rows] != value).any():
+        raise ProtocolError(
+            f"observation {leaf.name!r} has the value {value[changed].ravel()[0].item()!r}, which "
+            f"its space's {leaf.dtype} cannot hold; declare the space with the type that it gives"
+        )
+
+
+def _wrong_shape(name: str, value: Any, expected: tuple[int, ...]) -> ProtocolError:
     # Assignment would broadcast it in silence.
-    return ValueError(
+    return ProtocolError(
         f"{name} has shape {tuple(value.shape)}, but its space and num_envs say {tuple(expected)}"
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 # All in this mapping of `info` is logged, as Isaac Lab, mjlab and component tasks expect.
 LOG = "log"
-MOST_NAMES = 256
+MOST_NAMES, MOST_LEVELS = 256, 8
 
 
 class Scalars:
@@ -16,21 +16,36 @@ class Scalars:
 
     def read(self, info: Mapping[str, Any]) -> None:
         for key in self.keys:
-            if key in info:
-                self._add(key, info)
+            self._follow(key, info, key)
         if isinstance(log := info.get(LOG), Mapping):
-            for key in log:
-                if isinstance(key, str) and not key.startswith("_"):
-                    self._add(key, log)
+            self._add_all("", log)
 
-    def _add(self, name: str, info: Mapping[str, Any]) -> None:
-        value, count = info[name], 1
+    def _follow(self, name: str, info: Mapping[str, Any], path: str) -> None:
+        """Dots in `path` lead into nested mappings, unless a key has them."""
+        if path in info:
+            self._add(name, info, path)
+            return
+        first, _, rest = path.partition(".")
+        if rest and isinstance(inner := info.get(first), Mapping):
+            self._follow(name, inner, rest)
+
+    def _add_all(self, prefix: str, values: Mapping[str, Any]) -> None:
+        for key in values:
+            if isinstance(key, str) and not key.startswith("_"):
+                self._add(prefix + key, values, key)
+
+    def _add(self, name: str, info: Mapping[str, Any], key: str) -> None:
+        value, count = info[key], 1
+        if isinstance(value, dict):
+            if name.count(".") < MOST_LEVELS:
+                self._add_all(f"{name}.", value)
+            return
         if hasattr(value, "dtype"):
             if getattr(value.dtype, "kind", "f") not in "biuf":
                 return
             if value.ndim:
                 # Gymnasium's vectors say beside a value which environments gave it.
-                value = value[info[f"_{name}"]] if f"_{name}" in info else value
+                value = value[info[f"_{key}"]] if f"_{key}" in info else value
                 value, count = value.sum(), math.prod(value.shape)
         elif not isinstance(value, int | float):
             return

@@ -1,50 +1,77 @@
 """Playing whole episodes to score a policy."""
 
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from slipring.envs.protocol import EnvGroup
+from slipring.envs.checked import BadStepsError, CheckedGroup
 
 MOST_ENVS = 16
+# Tries at one episode, after which bad steps fail the evaluation.
+MOST_TRIES = 20
 
 
 @dataclass
 class Score:
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
+    successes: int | None = None
+    # Episodes that a bad step ended, and that were played again.
+    dropped: int = 0
+
+    @property
+    def mean_return(self) -> float:
+        return statistics.fmean(self.returns)
+
+    @property
+    def success_rate(self) -> float | None:
+        return None if self.successes is None else self.successes / len(self.returns)
 
 
-def envs_for(episodes: int) -> int:
-    """As many as can share the episodes evenly."""
-    return max(count for count in range(1, MOST_ENVS + 1) if episodes % count == 0)
+def envs_for(episodes: int, trained_with: int) -> int:
+    """The fewest that need no more rounds than the most would, which is what training had."""
+    rounds = -(-episodes // min(MOST_ENVS, trained_with))
+    return -(-episodes // rounds)
 
 
 def play(
-    env: EnvGroup,
+    env: CheckedGroup,
     act: Callable[[np.ndarray], np.ndarray],
     score: Score,
     *,
     episodes: int,
     max_steps: int,
     seed: int,
+    seed_globals: Callable[[int], None],
 ) -> Iterator[np.ndarray]:
     """Fill in `score`. Yields, before each step, which environments are still in their episode.
 
     All environments start together, and only the first episode of each counts. So one with short
     episodes gives no more than one with long ones, and episode i always has seed `seed + i`.
     """
-    while len(score.returns) < episodes:
-        observations = env.reset(seed + len(score.returns))
-        playing = np.ones(len(observations), bool)
-        returns, lengths = np.zeros(len(playing)), np.zeros(len(playing), int)
-        while playing.any() and lengths.max() < max_steps:
+    while (done := len(score.returns)) < episodes:
+        seed_globals(done)
+        observations = env.reset(seed + done)
+        playing = np.arange(done, done + len(observations)) < episodes
+        returns, (lengths, tries) = np.zeros(len(playing)), np.zeros((2, len(playing)), int)
+        while playing.any():
             yield playing
             step = env.step(act(observations))
-            returns += np.where(playing, step.reward, 0)
-            lengths += playing
-            playing = playing & ~(step.terminated | step.truncated)
-            observations = step.observation
-        score.returns += returns.tolist()
-        score.lengths += lengths.tolist()
+            stepped = playing if step.resetting is None else playing & ~step.resetting
+            returns += np.where(stepped, step.score, 0)
+            lengths += stepped
+            if step.dropped is not None:
+                again = playing & step.dropped
+                returns[again] = lengths[again] = 0
+                tries += again
+                if tries.max() >= MOST_TRIES:
+                    raise BadStepsError(f"a bad step ended {MOST_TRIES} episodes in a row")
+            ended = playing & step.over
+            if step.success is not None:
+                score.successes = (score.successes or 0) + int((ended & step.success).sum())
+            playing, observations = playing & ~ended & (lengths < max_steps), step.observation
+        score.returns += returns[: episodes - done].tolist()
+        score.lengths += lengths[: episodes - done].tolist()
+        score.dropped += int(tries.sum())

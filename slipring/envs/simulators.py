@@ -25,6 +25,8 @@ class TensorSimulator:
     `cfg.auto_reset` is false and the simulator obeys it, `reset(env_ids=)` restarts episodes.
     """
 
+    takes_reset_mask = True
+
     def __init__(self, env: Any, *, action_bound: float = 1.0) -> None:
         """These simulators leave actions unbounded, so they are held to `action_bound`."""
         self._env, inner = env, getattr(env, "unwrapped", env)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import signal
 import sys
 import threading
@@ -17,12 +18,15 @@ import numpy as np
 from slipring.configs import AlgoConfig, ConfigError, EnvConfig
 from slipring.data.arrays import HOST, Arrays, to_numpy
 from slipring.data.layout import OFFER_KEYS, ObservationLayout
+from slipring.envs import backends
 from slipring.envs.backends import component_task, find_maker, is_vector, make, may_be_simulator
-from slipring.envs.protocol import COST, EnvGroup
+from slipring.envs.checked import BadStep, CheckedGroup
+from slipring.envs.protocol import COST, EnvGroup, OldApiError, unpack_reset
 from slipring.envs.scalars import Scalars
 from slipring.envs.singles import Singles
-from slipring.envs.spaces import observation_layout, read_actions, with_offers
-from slipring.envs.vectors import Vector
+from slipring.envs.spaces import observation_layout, read_actions, unreadable_leaves, with_offers
+from slipring.envs.vectors import Vector, prepare_members
+from slipring.envs.wrappers import normalizes_observations
 from slipring.ipc import one_off
 from slipring.ipc.linux import STOP_SIGNALS
 from slipring.policies.actions import ActionChoices, Actions
@@ -57,25 +61,64 @@ class EnvSource:
     compile: bool = False
     # Whether its simulator allows no second instance in a process.
     one_per_process: bool = False
+    # Leaves of the observation that no network could read.
+    ignored: tuple[str, ...] = ()
+    # Whether a wrapper scales observations by statistics of its own.
+    normalizes: bool = False
+    max_bad_share: float = 0.0
 
-    @_keeping_signal_handlers()
+    def import_modules(self) -> None:
+        backends.import_modules(self.config, self.maker)
+
     def build(
         self,
         count: int,
         arrays: Arrays = HOST,
         *,
         cost: bool = False,
+        first_env: int = 0,
         warn: Callable[[str], None] = print,
-    ) -> EnvGroup:
-        env = make(self.config, self.maker, count)
+        on_bad_step: Callable[[BadStep], None] = lambda _: None,
+        inspect_env: Callable[[Any], None] = lambda _: None,
+    ) -> CheckedGroup:
+        """`inspect_env` is shown the first environment, and may refuse it."""
         scalars = Scalars(tuple({*(self.config.log_info or ()), *[COST] * cost}))
-        if self.compile and (task := component_task(env)):
-            task.compile(warn)
+        again, layout = partial(self._make, count, warn), self.layout
+        inspect_env(env := again())
+        group: EnvGroup
         if is_vector(env):
             tensors = self.config.backend == "tensor"
-            return Vector(env, self.layout, scalars, arrays, tensors=tensors, cost=cost)
-        others = [make(self.config, self.maker, count) for _ in range(count - 1)]
-        return Singles([env, *others], self.layout, scalars, cost=cost)
+            group = Vector(env, again, layout, scalars, arrays, tensors=tensors, cost=cost)
+        else:
+            envs = [env, *(again() for _ in range(count - 1))]
+            group = Singles(envs, again, layout, scalars, cost=cost)
+        return CheckedGroup(
+            group,
+            count,
+            layout,
+            arrays,
+            max_bad_share=self.max_bad_share,
+            can_rebuild=not _starts_only_once(),
+            first_env=first_env,
+            on_bad_step=on_bad_step,
+        )
+
+    @_keeping_signal_handlers()
+    def _make(self, count: int, warn: Callable[[str], None]) -> Any:
+        env = make(self.config, self.maker, count)
+        if self.compile and (task := component_task(env)):
+            task.compile(warn)
+        return env
+
+
+def _starts_only_once() -> bool:
+    return not sys.modules.keys().isdisjoint(_ONE_PER_PROCESS)
+
+
+def spaces_of(env: Any) -> tuple[Any, Any]:
+    """The observation and action spaces of one of its environments."""
+    prefix = "single_" if is_vector(env) else ""
+    return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
 
 
 def probe(config: EnvConfig, algo: AlgoConfig) -> EnvSource:
@@ -84,7 +127,7 @@ def probe(config: EnvConfig, algo: AlgoConfig) -> EnvSource:
     A simulator is built in a process of its own: it may start only once in a process, and would
     hold a GPU's memory for as long as this one lives.
     """
-    with _blaming(config):
+    with blaming(config):
         maker = find_maker(config)
         look = partial(_look_at, config, algo, maker)
         found = one_off.call(look) if may_be_simulator(config) else look()
@@ -96,13 +139,15 @@ def probe(config: EnvConfig, algo: AlgoConfig) -> EnvSource:
 def _look_at(config: EnvConfig, algo: AlgoConfig, maker: Any) -> EnvSource | ConfigError:
     key = _key_of(config)
     try:
-        with _blaming(config), contextlib.ExitStack() as stack:
+        with blaming(config), contextlib.ExitStack() as stack:
             env = make(config, maker, 1)
             if hasattr(env, "close"):
                 stack.callback(env.close)
-            prefix = "single_" if is_vector(env) else ""
-            layout = observation_layout(getattr(env, f"{prefix}observation_space"), algo, key)
-            actions = read_actions(getattr(env, f"{prefix}action_space"), key)
+            observed, acted = spaces_of(env)
+            layout, actions = observation_layout(observed, algo, key), read_actions(acted, key)
+            if not _takes_seed(env):
+                raise OldApiError("its reset() takes no seed")
+            normalizes = normalizes_observations(env)
             if isinstance(actions, ActionChoices):
                 layout = with_offers(layout, actions.count, _offered_shapes(env), key)
             device = str(getattr(getattr(env, "unwrapped", env), "device", "cpu"))
@@ -114,8 +159,15 @@ def _look_at(config: EnvConfig, algo: AlgoConfig, maker: Any) -> EnvSource | Con
         actions=actions,
         device=device if device.startswith("cuda") else "cpu",
         components=component_task(env) is not None,
-        one_per_process=not sys.modules.keys().isdisjoint(_ONE_PER_PROCESS),
+        one_per_process=_starts_only_once(),
+        ignored=tuple(unreadable_leaves(observed)),
+        normalizes=normalizes,
     )
+
+
+def _takes_seed(env: Any) -> bool:
+    parameters = inspect.signature(env.reset).parameters.values()
+    return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _key_of(config: EnvConfig) -> str:
@@ -123,7 +175,8 @@ def _key_of(config: EnvConfig) -> str:
 
 
 @contextlib.contextmanager
-def _blaming(config: EnvConfig) -> Iterator[None]:
+def blaming(config: EnvConfig) -> Iterator[None]:
+    """Turn an error in building the environment into a `ConfigError`."""
     try:
         yield
     except ConfigError:
@@ -134,7 +187,8 @@ def _blaming(config: EnvConfig) -> Iterator[None]:
 
 
 def _offered_shapes(env: Any) -> dict[str, tuple[int, ...]]:
-    info = env.reset(seed=0)[1]
+    prepare_members(env, {})
+    info = unpack_reset(env.reset(seed=0))[1]
     values = {key: info[key] for key in OFFER_KEYS.values() if key in info}
     return {k: np.shape(to_numpy(v[0] if is_vector(env) else v)) for k, v in values.items()}
 

@@ -28,11 +28,15 @@ class TensorPhysics:
         self,
         move: Callable[[Tensor, Tensor], Tensor],
         reach: tuple[float, ...],
-        action_space: Any,
+        task: Any,
         num_envs: int,
         device: str,
     ) -> None:
-        """Each state variable starts uniform within plus or minus its `reach`."""
+        """Each state variable starts uniform within plus or minus its `reach`.
+
+        `task` is Gymnasium's own, which has the action space and draws the first environment.
+        """
+        self._task, action_space = task, task.action_space
         self._move, self.reach = move, torch.tensor(reach, device=device)
         self.num_envs, self.device, self.action_space = num_envs, device, action_space
         state = torch.zeros(num_envs, len(reach), device=device)
@@ -52,6 +56,13 @@ class TensorPhysics:
         context = self.context
         context.previous, context.action = context.state, actions.float()
         context.state = self._move(context.previous, context.action)
+
+    def render(self) -> Any:
+        self._task.state, self._task.last_u = self.context.state[0].cpu().numpy(), None
+        return self._task.render()
+
+    def close(self) -> None:
+        self._task.close()
 
 
 def _template(spec: EnvSpec, kwargs: dict[str, Any]) -> tuple[Any, int | None]:
@@ -84,7 +95,7 @@ def pendulum(spec: EnvSpec, num_envs: int, kwargs: dict[str, Any], device: str) 
     task, limit = _template(spec, kwargs)
     before = {"state": Motion.previous}
     return ComponentEnv(
-        TensorPhysics(partial(_swing, task), (math.pi, 1.0), task.action_space, num_envs, device),
+        TensorPhysics(partial(_swing, task), (math.pi, 1.0), task, num_envs, device),
         observations=MdpComponent(on_circle, {"state": Motion.state}),
         rewards={
             "angle": MdpComponent(squared_column, before, {"column": 0, "weight": -1}),
@@ -116,7 +127,7 @@ def cartpole(spec: EnvSpec, num_envs: int, kwargs: dict[str, Any], device: str) 
     if kwargs.get("sutton_barto_reward"):
         rewards = {"fall": fallen.with_params({"weight": -1})}
     return ComponentEnv(
-        TensorPhysics(partial(_push, task), (0.05,) * 4, task.action_space, num_envs, device),
+        TensorPhysics(partial(_push, task), (0.05,) * 4, task, num_envs, device),
         observations=MdpComponent(identity, {"x": Motion.state}),
         rewards=rewards,
         terminations={"fallen": fallen},

@@ -51,6 +51,11 @@ def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
     return lines
 
 
+def step_key(metric: str) -> str:
+    """The count of steps that a metric belongs to. An evaluation's result arrives later."""
+    return "eval_env_steps" if metric.startswith("eval_") else "env_steps"
+
+
 def read_status(run_dir: Path) -> dict[str, Any]:
     """`health.json`, with `status`: the summary's, or running, stalled or dead."""
     described = describe(run_dir)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from slipring.health.console import printable
-from slipring.health.files import NotARunError, describe, read_metrics
+from slipring.health.files import NotARunError, describe, read_metrics, step_key
 
 POINTS = 300
 COLUMNS = 3
@@ -27,8 +27,12 @@ class Curve(NamedTuple):
         return cls(*known.T)
 
 
-def plot_runs(run_dirs: Sequence[Path], metric: str, out: Path) -> None:
+def plot_runs(run_dirs: Sequence[Path], metric: str | None, out: Path) -> None:
+    """With no `metric`, the return; or if no episode has ended, the reward of a step."""
     metrics, curves = [read_metrics(path) for path in run_dirs], dict[Any, Any]()
+    if metric is None:
+        ended = any(line.get("mean_return") is not None for lines in metrics for line in lines)
+        metric = "mean_return" if ended else "mean_reward"
     if not any(isinstance(line.get(metric), int | float) for lines in metrics for line in lines):
         known = {
             k
@@ -41,8 +45,13 @@ def plot_runs(run_dirs: Sequence[Path], metric: str, out: Path) -> None:
             f"no values of {metric!r}; there are: {', '.join(sorted(known)) or 'none'}"
         )
     for label, lines in zip(_labels(run_dirs), metrics, strict=True):
-        for axis, key in (("steps", "env_steps"), ("seconds", "wall_seconds")):
-            curve = Curve.of((line[key], line.get(metric)) for line in lines)
+        by_steps = Curve.of((line.get(step_key(metric)), line.get(metric)) for line in lines)
+        by_seconds = Curve.of((line["wall_seconds"], line.get(metric)) for line in lines)
+        if step_key(metric) != "env_steps" and lines:
+            clock = Curve.of((line["env_steps"], line["wall_seconds"]) for line in lines)
+            steps, first = np.unique(clock.x, return_index=True)
+            by_seconds = Curve(np.interp(by_steps.x, steps, clock.y[first]), by_steps.y)
+        for axis, curve in (("steps", by_steps), ("seconds", by_seconds)):
             curves.setdefault((metric, axis), {}).setdefault(label, []).append(curve)
     draw_panels(curves, out)
 

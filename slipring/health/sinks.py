@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from slipring.health.files import step_key
+
 Line = Mapping[str, Any]
 
 # Lines that wait for a slow sink; more are dropped.
@@ -33,7 +35,7 @@ class TensorBoard:
 
     def write(self, line: Line, processes: list[dict[str, Any]]) -> None:
         for name, value in numbers(line).items():
-            self._writer.add_scalar(name, value, line["env_steps"])
+            self._writer.add_scalar(name, value, line[step_key(name)])
         self._writer.flush()
 
     def close(self) -> None:
@@ -56,6 +58,7 @@ class WeightsAndBiases:
             settings=wandb.Settings(console="off", silent=True),
         )
         self._run.define_metric("*", step_metric="env_steps")
+        self._run.define_metric("eval_*", step_metric=step_key("eval_"))
 
     def write(self, line: Line, processes: list[dict[str, Any]]) -> None:
         self._run.log(numbers(line))

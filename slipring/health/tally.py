@@ -1,41 +1,65 @@
 """What goes into the next line of metrics, and the history behind the live view."""
 
 from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slipring.ipc.control import Record
 
 # The return history is thinned by half whenever it has so many values.
 HISTORY = 256
+# A key of `env.log_info` that has not come within so many episodes is named.
+PATIENCE_EPISODES = 50
 
 
 class Tally:
-    def __init__(self) -> None:
-        self._episodes: Counter[str] = Counter()
+    def __init__(self, earlier: Mapping[str, Any], log_info: Sequence[str]) -> None:
+        """`earlier` is an earlier launch's last line."""
+        self._totals: Counter[str] = Counter()
         self._sums: dict[str, list[float]] = {}
-        # Figures of which the latest stands.
+        # Figures of which the latest stands: until the next line, and for good.
         self.latest: dict[str, float] = {}
+        self.evaluated = dict.fromkeys(("eval_return", "eval_success_rate"))
+        self._mean_reward = earlier.get("mean_reward")
+        self._dropped, self._episodes = earlier.get("episodes_dropped", 0), 0
+        self._missing = list(log_info)
 
     def add(self, record: Record) -> None:
         if record["kind"] == "episodes":
-            self._episodes.update({k: record[k] for k in ("episodes", "return_sum", "length_sum")})
+            self._totals.update(totals := record["totals"])
+            self._dropped += totals.get("episodes_dropped", 0)
+            self._episodes += totals.get("episodes", 0)
+            if self._totals["steps"]:
+                self._mean_reward = self._totals["reward_sum"] / self._totals["steps"]
         elif record["kind"] == "scalars":
             for name, (total, count) in record["sums"].items():
                 sums = self._sums.setdefault(name, [0.0, 0])
                 sums[:] = sums[0] + total, sums[1] + count
+                self._missing = [k for k in self._missing if not f"{name}.".startswith(f"{k}.")]
         elif record["kind"] == "evaluation":
             self.latest |= record["figures"]
+            self.evaluated = {name: self.latest.get(name) for name in self.evaluated}
+
+    def standing(self) -> dict[str, Any]:
+        return {"mean_reward": self._mean_reward, "episodes_dropped": self._dropped}
+
+    def take_missing(self, *, at_end: bool) -> list[str]:
+        """The keys of `env.log_info` that have not come, once that is worth saying."""
+        if not at_end and self._episodes < PATIENCE_EPISODES:
+            return []
+        missing, self._missing = self._missing, []
+        return missing
 
     def take(self) -> dict[str, Any]:
-        episodes = self._episodes["episodes"]
+        episodes = self._totals["episodes"]
         line = {
             "episodes": episodes,
-            "episode_return": self._episodes["return_sum"] / episodes if episodes else None,
-            "episode_length": self._episodes["length_sum"] / episodes if episodes else None,
+            "episode_return": self._totals["return_sum"] / episodes if episodes else None,
+            "episode_length": self._totals["length_sum"] / episodes if episodes else None,
             **self.latest,
             **{f"env/{name}": total / count for name, (total, count) in self._sums.items()},
         }
-        self._episodes, self._sums, self.latest = Counter(), {}, {}
+        self._totals, self._sums, self.latest = Counter(), {}, {}
         return line
 
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from slipring.health.bottleneck import ADVICE
-from slipring.health.console import printable
+from slipring.health.console import figure, printable, score_words
 
 Entry = Mapping[str, Any]
 
@@ -82,9 +82,11 @@ def sparkline(values: Sequence[float], width: int) -> str:
 
 
 def _returns(health: Entry, width: int) -> Text:
-    words = f"return {_number(health.get('mean_return'), 1)}  "
+    words = f"{score_words(health)}  "
     if health.get("eval_return") is not None:
-        words += f"evaluated {_number(health['eval_return'], 1)}  "
+        words += f"evaluated {figure(health['eval_return'])}  "
+    if health.get("episodes_dropped"):
+        words += f"{health['episodes_dropped']:,} episodes dropped  "
     curve = sparkline(health.get("return_history", []), width - len(words))
     return Text.assemble((words, "bold"), (curve, "cyan"), no_wrap=True)
 

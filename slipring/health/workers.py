@@ -23,6 +23,8 @@ class WorkerHealth:
     # When this life began to work, in Unix time.
     running_since: float | None = None
     silent_s: float = 0.0
+    # Whether its silence has been long enough to show.
+    late: bool = False
     slowest_step_s: float = 0.0
     # The share of the last interval spent asleep, by what was waited for.
     waits: dict[str, float] = field(default_factory=dict)
@@ -34,6 +36,7 @@ class WorkerHealth:
 
     def hear(self, state: str | None) -> None:
         self.silent_s, self.state = 0.0, state or self.state
+        self.late = False
         self.completed |= state == "closing"
         if state == "running":
             self.running_since = self.running_since or time.time()
@@ -56,7 +59,7 @@ class WorkerHealth:
             "role": self.role,
             "node": HOST,
             "pid": self.pid,
-            "state": self.state,
+            "state": "silent" if self.late and self.state == "running" else self.state,
             "restarts": self.restarts,
             "running_since": self.running_since,
             "heartbeat_age_s": round(self.silent_s, 3),

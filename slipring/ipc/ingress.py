@@ -15,21 +15,19 @@ once the copy is complete. A peer cannot wait for an event instead: a killed pro
 queued work undone.
 """
 
-from collections import deque
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from slipring.data.arrays import Array
+from slipring.data.scores import RecentScore
 from slipring.ipc.arena import Arena, Fence, Memory
 from slipring.ipc.linux import Doorbell
 from slipring.ipc.pending import Pending
 
-# A slot carries the returns of at most this many of its latest episodes.
-RECENT_EPISODES = 10
-
 _HEAD, _TAIL, _TAKEN, _SKIPPED = range(4)
 _ROWS, _STEPS = range(2)
+# Whether a slot has a score, whether that has a success rate, and whether it is complete.
+_SCORED, _RATED, _COMPLETE = 1, 2, 4
 
 
 class Counts(NamedTuple):
@@ -49,7 +47,8 @@ class Slot(NamedTuple):
     steps: int
     # The oldest policy version that acted in those steps; -1 when all were random.
     version: int
-    returns: list[float]
+    # Of all the writer's environments, where it has changed with these steps.
+    score: RecentScore | None
 
 
 class IngressRing:
@@ -58,9 +57,9 @@ class IngressRing:
     ) -> None:
         self.depth, self.slot_rows, self.memory = depth, slot_rows, memory
         self.counters = arena.reserve((4,), "int64")
-        # Rows and steps so far; then the last slot's policy version and count of returns.
+        # Rows and steps so far; then the last slot's policy version, and the flags of its score.
         self.ledger = arena.reserve((depth + 1, 4), "int64")
-        self.returns = arena.reserve((depth, RECENT_EPISODES), "float64")
+        self.scores = arena.reserve((depth, 2), "float64")
         self.slots = memory.reserve((depth, slot_rows, row_bytes), "uint8")
 
     def counts(self) -> Counts:
@@ -77,7 +76,7 @@ class _End:
         self._pending = pending or Pending()
         self._depth, self._peer, self._fence = ring.depth, peer, Fence()
         self._counters, self._ledger = ring.counters.array(), ring.ledger.array()
-        self._returns, self._slots = ring.returns.array(), ring.slots.array()
+        self._scores, self._slots = ring.scores.array(), ring.slots.array()
         self._own, self._position = own_counter, int(self._counters[own_counter])
         totals = self._ledger[self._position % (ring.depth + 1)]
         self._rows = int(totals[_ROWS])
@@ -106,7 +105,7 @@ class IngressWriter(_End):
         self._waiting = self._slots[0, :0]
         self._offered_steps = self._published_steps = self.steps
         self._version = -1
-        self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._score: RecentScore | None = None
 
     def count(self, steps: int, skipped: int) -> None:
         """Record steps as soon as they are taken, so that a crash's cost is known."""
@@ -115,14 +114,14 @@ class IngressWriter(_End):
             self._counters[_SKIPPED] += skipped
 
     def offer(
-        self, rows: Array, steps: int = 0, version: int = -1, returns: Sequence[float] = ()
+        self, rows: Array, steps: int = 0, version: int = -1, score: RecentScore | None = None
     ) -> None:
         """Queue `rows`, which must stay unchanged until `push` returns true."""
         assert not len(self._waiting)
         self._waiting = rows
         self._offered_steps += steps
         self._version = version if self._version < 0 else self._version
-        self._recent.extend(returns)
+        self._score = score or self._score
         if not len(rows):
             self.steps = self._offered_steps
 
@@ -154,7 +153,7 @@ class IngressWriter(_End):
         return not self._holds_any()
 
     def _holds_any(self) -> bool:
-        return bool(self._filled or self._recent or self.steps != self._published_steps)
+        return bool(self._filled or self._score or self.steps != self._published_steps)
 
     def _has_room(self) -> bool:
         room = bool(self._position - self._counters[_TAIL] < self._depth)
@@ -163,11 +162,15 @@ class IngressWriter(_End):
 
     def _publish(self) -> None:
         self._rows += self._filled
-        entry = (self._rows, self.steps, self._version, len(self._recent))
+        scored = 0
+        if score := self._score:
+            self._scores[self._position % self._depth] = score.mean_return, score.success_rate or 0
+            scored = (
+                _SCORED | _RATED * (score.success_rate is not None) | _COMPLETE * score.complete
+            )
+        entry = (self._rows, self.steps, self._version, scored)
         self._ledger[(self._position + 1) % (self._depth + 1)] = entry
-        if self._recent:
-            self._returns[self._position % self._depth, : len(self._recent)] = self._recent
-            self._recent.clear()
+        self._score = None
         self._filled, self._version, self._published_steps = 0, -1, self.steps
         self._advance()
 
@@ -184,10 +187,12 @@ class IngressReader(_End):
             return None
         self._fence()
         entry = self._ledger[(self._position + 1) % (self._depth + 1)]
-        rows, steps, version, episodes = entry.tolist()
-        index = self._position % self._depth
-        returns = self._returns[index, :episodes].tolist()
-        return Slot(self._slots[index, : rows - self._rows], steps - self.steps, version, returns)
+        rows, steps, version, scored = entry.tolist()
+        index, score = self._position % self._depth, None
+        if scored:
+            mean, rate = self._scores[index].tolist()
+            score = RecentScore(mean, rate if scored & _RATED else None, bool(scored & _COMPLETE))
+        return Slot(self._slots[index, : rows - self._rows], steps - self.steps, version, score)
 
     def release(self, slot: Slot) -> None:
         """Free the slot once the work queued so far, which reads it, is complete."""

@@ -11,9 +11,10 @@ import torch
 
 from slipring.algorithms import Algorithm
 from slipring.data.arrays import arrays_on
+from slipring.data.scores import RecentScore, combine
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
-from slipring.ipc.ingress import RECENT_EPISODES, IngressReader, Slot
+from slipring.ipc.ingress import IngressReader, Slot
 from slipring.ipc.pending import Pending
 from slipring.ipc.weight_board import WeightWriter
 from slipring.learner.pacing import Pacing
@@ -71,6 +72,7 @@ class Learner:
         self._policy = [tensor.view(-1) for tensor in policy.values()]
         self._seating = Seating(wanted=plan.own_process)
         self._tuner = ThreadTuner(torch.get_num_threads(), self._seating.use)
+        self._scores: list[RecentScore | None] = [None] * len(self._rings)
         self._published = -1
         self._due = self._lag = self._skipped_in_a_row = 0
         self._round_open = True
@@ -136,26 +138,28 @@ class Learner:
                 if not self.updater.replay.can_add(len(slot.rows)):
                     return arrived, False
                 self._uploads.take(slot.rows, self.updater.add, partial(ring.release, slot))
-                self._count(slot)
+                self._count(index, slot)
                 arrived = True
             if in_order and ring.steps < self._credit[index]:
                 return arrived, False
         return arrived, True
 
-    def _count(self, slot: Slot) -> None:
+    def _count(self, index: int, slot: Slot) -> None:
         progress = self.progress
         progress.steps += slot.steps
         progress.rows_ingested += len(slot.rows)
-        if slot.returns and not self._good_enough():
-            progress.returns = (progress.returns + slot.returns)[-RECENT_EPISODES:]
+        if slot.score and not self._good_enough():
+            self._scores[index] = slot.score
+            # A node that has never been placed has no environments to count.
+            there = [i for i, r in enumerate(self._rings) if r.steps or not self._known_absent[i]]
+            if score := combine([self._scores[i] for i in there], [self._envs[i] for i in there]):
+                progress.mean_return, progress.success_rate, progress.complete = score
         if slot.version >= 0:
             self._lag = max(self._lag, progress.updates - slot.version)
 
     def _good_enough(self) -> bool:
-        wanted, returns = self._plan.stop_at_return, self.progress.returns
-        if wanted is None or len(returns) < RECENT_EPISODES:
-            return False
-        return sum(returns) / len(returns) > wanted
+        wanted, mean = self._plan.stop_at_return, self.progress.mean_return
+        return wanted is not None and mean is not None and self.progress.complete and mean > wanted
 
     def _begin_round(self, *, grant: bool) -> None:
         pacing, steps = self._plan.pacing, self.progress.steps

@@ -1,7 +1,6 @@
 """How far a learner has come: the counters that a checkpoint keeps."""
 
-import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(kw_only=True)
@@ -12,9 +11,7 @@ class Progress:
     # Those of them that changed nothing, because they were not finite.
     updates_skipped: int = 0
     rows_ingested: int = 0
-    # The latest episodes' returns, oldest first.
-    returns: list[float] = field(default_factory=list)
-
-    @property
-    def mean_return(self) -> float | None:
-        return statistics.fmean(self.returns) if self.returns else None
+    # The fields of the run's `RecentScore`.
+    mean_return: float | None = None
+    success_rate: float | None = None
+    complete: bool = False

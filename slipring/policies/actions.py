@@ -27,18 +27,35 @@ class ActionBounds:
     def mapping(self, arrays: Arrays = HOST) -> Callable[[Array], Array]:
         """From `[N, size]` to a new `[N, *shape]` array that the space contains."""
         ends = np.array([self.low, self.high])
-        exact = "float64" if self.dtype == "float64" else "float32"
+        whole = np.dtype(self.dtype).kind != "f"
+        exact = (
+            "float64"
+            if self.dtype == "float64" or np.abs(ends).max() * whole > 2**24
+            else "float32"
+        )
+        # Whole numbers share the range evenly, the two at its ends too.
+        radius = ends[1] / 2 - ends[0] / 2 + whole / 2
         low, high, centre, reach = (
-            arrays.adopt(values, exact)
-            for values in (*ends, ends[1] / 2 + ends[0] / 2, ends[1] / 2 - ends[0] / 2)
+            arrays.adopt(values, exact) for values in (*ends, ends[1] / 2 + ends[0] / 2, radius)
         )
 
         def scale(unit: Array) -> Array:
             # Rounding can step just outside the bounds.
             actions = arrays.xp.minimum(arrays.xp.maximum(unit * reach + centre, low), high)
+            actions = actions.round() if whole else actions
             return arrays.adopt(actions.reshape(-1, *self.shape), self.dtype)
 
         return scale
+
+    def in_float32(self) -> "ActionBounds":
+        """These bounds for float32 actions in place of float64 ones, rounded inwards."""
+        if self.dtype != "float64":
+            return self
+        low, high = np.array([self.low, self.high], np.float32)
+        low = np.where(low < np.array(self.low), np.nextafter(low, high), low)
+        high = np.where(high > np.array(self.high), np.nextafter(high, low), high)
+        ends = {"low": tuple(low.tolist()), "high": tuple(high.tolist())}
+        return ActionBounds(**ends, shape=self.shape, dtype="float32")
 
     def random(self, uniform: Uniform, count: int, unavailable: Array | None) -> Array:
         return uniform((count, self.size)) * 2 - 1

@@ -14,11 +14,15 @@ SMALLEST_MAP = 6
 
 def as_image(leaf: Column, values: Tensor) -> Tensor:
     """A leaf's `[B, size]` values as `[B, channels, height, width]` in [0, 1]."""
-    assert leaf.image_axis is not None
+    assert leaf.image_axis is not None and leaf.bounds is not None
     sides = leaf.image_axis + 1, leaf.image_axis + 2
     image = values.reshape(-1, *leaf.shape).movedim(sides, (-2, -1))
     height, width = image.shape[-2:]
-    return image.reshape(-1, leaf.size // (height * width), height, width) / 255
+    image, (low, high) = (
+        image.reshape(-1, leaf.size // (height * width), height, width),
+        leaf.bounds,
+    )
+    return (image - low if low else image) / (high - low)
 
 
 class ConvEncoder(nn.Module):
@@ -43,4 +47,4 @@ def _tower(channels: int, height: int, width: int) -> nn.Module:
         outputs = CHANNELS[min(len(layers) // 2, len(CHANNELS) - 1)]
         layers += [nn.Conv2d(channels, outputs, 2 * stride, stride, stride // 2), nn.ReLU()]
         channels, side = outputs, side // stride
-    return nn.Sequential(*layers)
+    return nn.Sequential(*layers or [nn.Conv2d(channels, CHANNELS[1], 3, 1, 1), nn.ReLU()])

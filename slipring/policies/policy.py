@@ -1,5 +1,6 @@
 """A trained actor, as users and evaluation call it."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from slipring.data.arrays import arrays_on
 from slipring.data.layout import CANDIDATES, UNAVAILABLE, Column, ObservationLayout
 from slipring.data.observations import flatten_leaves
-from slipring.policies.actions import Actions
+from slipring.policies.actions import ActionBounds, Actions
 
 
 class Policy:
@@ -27,6 +28,7 @@ class Policy:
         self._act, self._weights, self._noise_size = act, weights, noise_size
         self.leaves = [layout.leaves[index] for index in layout.actor]
         self.offers, self.actions = layout.offers, actions
+        self.mask_leaf = None if layout.mask_leaf is None else layout.leaves[layout.mask_leaf]
         self._to_env = actions.mapping(arrays_on("cpu:0"))
 
     def __call__(
@@ -45,6 +47,8 @@ class Policy:
         given = [_pick(leaf, observations) for leaf in self.leaves]
         pairs = zip(self.leaves, given, strict=True)
         leaves = [_batch(f"observation {leaf.name!r}", leaf, value) for leaf, value in pairs]
+        if self.mask_leaf and action_mask is None:
+            action_mask = _pick(self.mask_leaf, observations)
         offered = {
             UNAVAILABLE: ("action_mask", action_mask),
             CANDIDATES: ("action_features", action_features),
@@ -69,6 +73,13 @@ class Policy:
         """From the actor's leaves to the environment's actions, as one traceable function."""
         return self._to_env(self._act(self._weights, flatten_leaves(leaves), noise, **offers))
 
+    def in_float32(self) -> "Policy":
+        """This policy, with float32 actions where the space has float64."""
+        policy = copy.copy(self)
+        if isinstance(self.actions, ActionBounds):
+            policy._to_env = self.actions.in_float32().mapping(arrays_on("cpu:0"))
+        return policy
+
     def on_packed(self, packed: np.ndarray) -> np.ndarray:
         """The best guesses for packed observations."""
         rows = torch.from_numpy(packed)
@@ -83,7 +94,7 @@ def _pick(leaf: Column, observations: Any) -> Any:
     try:
         return leaf.pick(observations)
     except (KeyError, IndexError, ValueError):
-        raise KeyError(f"the observations lack {leaf.name!r}, which the actor sees") from None
+        raise KeyError(f"the observations lack {leaf.name!r}, which the policy reads") from None
 
 
 def _batch(name: str, column: Column, value: Any) -> Tensor:

@@ -17,7 +17,7 @@ from slipring.compiling.compiler import cache_folder
 from slipring.configs import TrainingConfig
 from slipring.data.arrays import HOST
 from slipring.data.layout import UNAVAILABLE
-from slipring.envs.protocol import EnvGroup
+from slipring.envs.checked import BadStep, BadStepsError, CheckedGroup
 from slipring.envs.source import EnvSource, cause_of
 from slipring.ipc.linux import usable_cores, usable_memory
 from slipring.runtime import machine
@@ -68,19 +68,32 @@ def examine_machine() -> Iterator[Finding]:
 
 
 def examine_env(plan: Plan) -> Iterator[Finding]:
-    """Two environments take random actions, through the same adapters as a collector's."""
+    """Up to two environments take random actions, through the same checks as a collector's."""
     yield Finding(
         OK, "spaces", f"{plan.config.algo.name} can train it, in rows of {plan.schema.nbytes} bytes"
     )
+    count, cost, bad_steps = (
+        min(2, plan.envs_per_process),
+        "cost" in plan.schema.fields,
+        list[BadStep](),
+    )
     try:
-        with contextlib.closing(plan.source.build(2, cost="cost" in plan.schema.fields)) as env:
+        built = plan.source.build(count, cost=cost, on_bad_step=bad_steps.append)
+        with contextlib.closing(built) as env:
             yield _seeding(env)
             yield from _stepping(env, plan.source, plan.config.algo.normalize_observations)
+    except BadStepsError:
+        pass
     except Exception as error:
         yield Finding(FAULT, "protocol", cause_of(error))
+    if bad_steps:
+        first, count = bad_steps[0], len(bad_steps)
+        cause = cause_of(first.error) if first.error else first.cause
+        subject = "protocol" if first.error else "values"
+        yield Finding(FAULT, subject, f"{cause}; {count} bad step{'s' * (count > 1)} in all")
 
 
-def _seeding(env: EnvGroup) -> Finding:
+def _seeding(env: CheckedGroup) -> Finding:
     first = env.reset(0).copy()
     if not np.array_equal(first, env.reset(0)):
         return Finding(
@@ -89,30 +102,25 @@ def _seeding(env: EnvGroup) -> Finding:
     return Finding(OK, "seeds", "the same seed gives the same start")
 
 
-def _stepping(env: EnvGroup, source: EnvSource, normalized: bool) -> Iterator[Finding]:
+def _stepping(env: CheckedGroup, source: EnvSource, normalized: bool) -> Iterator[Finding]:
     layout, uniform = source.layout, HOST.sampler("uniform", np.random.default_rng(0))
     observations, mask, to_env = env.reset(0), layout.offer(UNAVAILABLE), source.actions.mapping()
-    floats = [leaf for leaf in layout.leaves if leaf.dtype.startswith("float")]
+    read = [layout.leaves[index] for index in {*layout.actor, *layout.critic}]
+    count, floats = len(observations), [leaf for leaf in read if leaf.dtype.startswith("float")]
     spent = largest = 0.0
     steps = episodes = blind = 0
     while steps < STEPS and spent < SECONDS:
-        drawn = source.actions.random(uniform, 2, mask.view(observations) if mask else None)
+        drawn = source.actions.random(uniform, count, mask.view(observations) if mask else None)
         began = time.monotonic()
         step = env.step(to_env(drawn))
         spent, steps, observations = spent + time.monotonic() - began, steps + 1, step.observation
-        seen = {
-            f"observation {leaf.name!r}": leaf.view(np.vstack([step.outcome, observations]))
-            for leaf in floats
-        }
-        for name, values in (seen | {"the reward": step.reward}).items():
-            if not np.isfinite(values).all():
-                yield Finding(FAULT, "values", f"{name} is not finite in step {steps}")
-                return
-        largest = max([largest, *(float(np.abs(values).max()) for values in seen.values())])
-        episodes += int((step.terminated | step.truncated).sum())
-        blind += 0 if step.blind is None else int(step.blind.sum())
+        largest = max([largest, *(float(np.abs(leaf.view(observations)).max()) for leaf in floats)])
+        episodes += int(step.over.sum())
+        blind += 0 if step.blind is None else int((step.blind & step.over).sum())
     yield Finding(
-        OK, "steps", f"{2 * steps:,} with the right shapes, at {2 * steps / spent:,.0f} a second"
+        OK,
+        "steps",
+        f"{count * steps:,} with the right shapes, at {count * steps / spent:,.0f} a second",
     )
     if largest > 100 and not normalized:
         yield Finding(

@@ -4,12 +4,12 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from slipring.configs import Config
+from slipring.configs.stored import as_json
 from slipring.health import sinks, trace
 from slipring.health.bottleneck import bottleneck
 from slipring.health.console import Console, progress_line
@@ -38,19 +38,20 @@ class Monitor:
         self._supervisor = WorkerHealth(
             name="supervisor", role="supervisor", pid=os.getpid(), state="running"
         )
-        self.roster, self._tally, self._trend = Roster(), Tally(), Trend()
+        self.roster, self._trend = Roster(), Trend()
         # The processes of each node of a cluster, as it last reported them.
         self._nodes: dict[int, list[dict[str, Any]]] = {}
         earlier = run_dir.last_metrics()
+        self._tally = Tally(earlier, config.env.log_info or ())
         self._progress = self._saved_progress()
         self.books = Books(channels.ingress, earlier, self._progress.rows_ingested)
         self._began: float = began - earlier.get("wall_seconds", 0.0)
         self.roster.restarts = earlier.get("restarts", 0)
         self._span = {"seconds": 0.0, "steps": 0, "updates": 0}
-        self._lag, self._evaluated = 0, None
+        self._lag = 0
         self._disk_failing = False
         self._mark = (time.monotonic(), self.books.totals()["env_steps"], self._progress.updates)
-        self._sinks = sinks.Sinks(_sinks_of(config, run_dir.path))
+        self._sinks = sinks.Sinks(_sinks_of(config, run_dir))
 
     def _saved_progress(self) -> Progress:
         return next((c.progress for c in checkpoints.readable(self.run_dir.path)), Progress())
@@ -59,12 +60,15 @@ class Monitor:
         return self.run_dir.log(name)
 
     def notice(self, text: str) -> None:
-        self._console.say(text)
+        self._console.say(text := self.run_dir.in_words(text))
         with contextlib.suppress(OSError), self.log("supervisor").open("a") as log:
             log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
     def receive(self, record: Record) -> None:
         kind = record["kind"]
+        if kind == "evaluation" and "eval_return" in self._tally.latest:
+            # Each has a line of its own.
+            self._publish()
         self._tally.add(record)
         if kind == "notice":
             self.notice(record["text"])
@@ -98,6 +102,8 @@ class Monitor:
             "updates_skipped": self._progress.updates_skipped,
             "restarts": self.roster.restarts,
             "mean_return": self._progress.mean_return,
+            "success_rate": self._progress.success_rate,
+            **self._tally.standing(),
             "wall_seconds": round(time.monotonic() - self._began, 3),
         }
 
@@ -113,7 +119,7 @@ class Monitor:
             "bottleneck": bottleneck(processes),
         }
         line = self._tally.take() | figures
-        self._lag, self._evaluated = 0, line.get("eval_return", self._evaluated)
+        self._lag = 0
         algo, total = self._config.algo, self._config.training.total_steps
         if figures["bottleneck"] == "none":
             self._trend.excuse()
@@ -123,17 +129,24 @@ class Monitor:
             "title": self._title,
             "total_steps": total,
             "updates_per_step": algo.updates_per_step,
-            "eval_return": self._evaluated,
+            **self._tally.evaluated,
             **figures,
             "processes": processes,
             **self._trend.figures(total, algo.num_envs),
         }
         with self._surviving_disk_errors():
+            if self.run_dir.repair():
+                self.notice("The run's folder was deleted. The next checkpoint saves all again.")
             self.run_dir.append_metrics(line)
             self.run_dir.write("health.json", health)
         self._sinks.write(line, processes)
         self._tell_faults()
+        self._tell_missing(at_end=False)
         return health
+
+    def _tell_missing(self, *, at_end: bool) -> None:
+        for key in self._tally.take_missing(at_end=at_end):
+            self.notice(f"env.log_info names {key!r}, but no step's info has had a number there.")
 
     def _tell_faults(self) -> None:
         while self._sinks.faults:
@@ -170,31 +183,34 @@ class Monitor:
             "format_version": FORMAT_VERSION,
             "status": outcome.status,
             **self._totals(),
-            "eval_return": self._evaluated,
+            **self._tally.evaluated,
             "steps_per_second": self._span["steps"] / seconds if seconds else 0.0,
             "updates_per_second": self._span["updates"] / seconds if seconds else 0.0,
-            "run_dir": str(self.run_dir.path),
+            "run_dir": str(self.run_dir.name),
             "signal": outcome.signal,
-            "error": outcome.error,
+            "error": outcome.error and self.run_dir.in_words(outcome.error),
         }
         with self._surviving_disk_errors():
             self.run_dir.write("summary.json", summary, durable=True)
             trace.merge(self.log("supervisor").parent, self.run_dir.path / "trace.json")
         self._sinks.close()
         self._tell_faults()
+        self._tell_missing(at_end=summary["env_steps"] > 0)
         if outcome.error:
             self.notice(outcome.error)
         line = progress_line(summary, self._config.training.total_steps, outcome.status)
-        self.notice(f"{line}\nThe run is in {self.run_dir.path}")
+        self.notice(f"{line}\nThe run is in {self.run_dir.name}")
         return summary
 
 
-def _sinks_of(config: Config, path: Path) -> dict[str, Callable[[], sinks.Sink]]:
+def _sinks_of(config: Config, run_dir: RunDirectory) -> dict[str, Callable[[], sinks.Sink]]:
     training, wanted = config.training, dict[str, Callable[[], sinks.Sink]]()
     if training.tensorboard:
-        wanted["TensorBoard"] = partial(sinks.TensorBoard, path / "tensorboard")
+        wanted["TensorBoard"] = partial(sinks.TensorBoard, run_dir.path / "tensorboard")
     if project := training.wandb_project:
-        wanted["Weights & Biases"] = partial(sinks.WeightsAndBiases, project, path, asdict(config))
+        wanted["Weights & Biases"] = partial(
+            sinks.WeightsAndBiases, project, run_dir.name, as_json(config)
+        )
     if port := training.prometheus_port:
         wanted["Prometheus"] = partial(sinks.Prometheus, training.prometheus_host, port)
     return wanted

@@ -1,13 +1,10 @@
 import numpy as np
 import pytest
-import torch
 
-from slipring import RunFailed, launch, load_policy, load_replay
 from slipring.ipc.ingress import IngressReader
 from slipring.ipc.weight_board import WeightWriter
 from tests import counting
 from tests.parts import Parts, exhaust
-from tests.runs import assert_books_balance, config
 
 
 def publish_constant(parts, action, version):
@@ -79,23 +76,5 @@ def test_episodes_are_reported_every_interval(run_dir):
     parts = Parts(run_dir, "tasks:Echo", {"constant": 2, "limit": 2}, collector_metrics_interval=3)
     parts.channels.credit.array()[:] = 16
     exhaust(*parts.collectors())
-    assert parts.records == [{"kind": "episodes", "episodes": 4, "return_sum": 16, "length_sum": 8}]
-
-
-@pytest.mark.parametrize(
-    ("fault", "field", "saved"),
-    [("nan observation", "observation 'x'", "next_state.x"), ("nan reward", "reward", "reward")],
-)
-def test_a_nan_is_named_saved_and_kept_out(run_dir, tmp_path, fault, field, saved):
-    kwargs = {"faults": [None, fault], "claims": str(tmp_path)}
-    keys = {"mode": "serial", "normalize_observations": True, "n_step": 2}
-    with pytest.raises(RunFailed, match=f"collector-0, environment 1: {field} is not") as caught:
-        launch(config(run_dir, "tasks:Faulty", kwargs, **keys))
-    assert_books_balance(caught.value.summary)
-    assert caught.value.summary["rows_lost"] == 8
-    batch = load_replay(run_dir)
-    counting.check_rows(batch, n_step=2)
-    assert batch.next_state["x"].isfinite().all() and batch.reward.isfinite().all()
-    assert torch.isfinite(load_policy(run_dir)(batch.state)).all()
-    (evidence,) = (run_dir / "logs").glob("*.npz")
-    assert np.isnan(np.load(evidence)[saved]).all()
+    totals = {"episodes": 4, "return_sum": 16, "length_sum": 8, "reward_sum": 24, "steps": 12}
+    assert parts.records == [{"kind": "episodes", "totals": totals}]

@@ -45,13 +45,14 @@ def test_mujoco_tasks_match_gymnasium_step_for_step_through_resets(task, kwargs)
     assert ended >= 12
 
 
-def test_a_simulation_that_blows_up_is_an_error_and_not_a_silent_reset(tmp_path, monkeypatch):
+def test_a_simulation_that_blows_up_is_not_finite_and_not_a_silent_reset(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     env = mujoco_tasks.hopper(gymnasium.spec("Hopper-v5"), 3, {})
     env.reset(seed=0)
     env.simulator.physics.qvel[2] = np.nan
-    with pytest.raises(FloatingPointError, match="simulation 2"):
-        env.step(torch.zeros(3, 3))
+    rewards = env.step(torch.zeros(3, 3))[1]
+    assert rewards.isnan().tolist() == [False, False, True]
+    assert env.step(torch.zeros(3, 3))[1].isfinite().all()
 
 
 @pytest.mark.parametrize(

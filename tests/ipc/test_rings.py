@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slipring.data.scores import RecentScore
 from slipring.ipc.arena import Arena
 from slipring.ipc.inference_ring import Answerer, Asker, InferenceRings
 from slipring.ipc.ingress import IngressReader, IngressRing, IngressWriter
@@ -62,10 +63,10 @@ def test_ingress_gives_each_published_row_once_through_any_restarts(depth, slot_
 def test_steps_without_rows_still_reach_the_reader():
     ring, bell = IngressRing(*[Arena()] * 2, 1, 4, 8), Doorbell()
     writer = IngressWriter(ring, bell)
-    writer.offer(stamped(0, 0), steps=3, version=7, returns=range(12))
+    writer.offer(stamped(0, 0), steps=3, version=7, score=(score := RecentScore(2.5, 0.0, True)))
     assert writer.flush()
     slot = IngressReader(ring, bell).peek()
-    assert (len(slot.rows), slot.steps, slot.version, slot.returns) == (0, 3, 7, [*range(2, 12)])
+    assert (len(slot.rows), slot.steps, slot.version, slot.score) == (0, 3, 7, score)
 
 
 def write_rows(ring, own, peer):
