@@ -85,3 +85,13 @@ class HangsOnce(Sac):
             claim.touch()
             time.sleep(3600)
         return super().act(weights, observations, noise)
+
+
+class KeepsTheOldWeights(Sac):
+    def initial_state(self, generator):
+        state = super().initial_state(generator)
+        return state | {"old": torch.zeros_like(state["actor.0.bias"])}
+
+    def update(self, state, batch, noise):
+        result = super().update(state, batch, noise)
+        return result._replace(changed=result.changed | {"old": state["actor.0.bias"]})

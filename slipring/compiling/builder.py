@@ -7,8 +7,8 @@ carry all night.
 import fcntl
 import importlib
 import os
-import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -61,8 +61,20 @@ def build(function: Function, tensors: Sequence[Tensor], threads: int, library: 
     # Processes that want the same library take turns, and only the first builds it.
     with library.with_suffix(".lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not library.exists():
+        if not is_intact(library):
             one_off.call(partial(_build, function, list(tensors), threads, library))
+
+
+def is_intact(library: Path) -> bool:
+    """Whether it is there, as it was built. Loading a damaged one can crash the process."""
+    try:
+        return library.with_suffix(".crc32").read_bytes() == _checksum(library)
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(library: Path) -> bytes:
+    return b"%d" % zlib.crc32(library.read_bytes())
 
 
 def _build(function: Function, tensors: Sequence[Tensor], threads: int, library: Path) -> None:
@@ -77,9 +89,8 @@ def _build(function: Function, tensors: Sequence[Tensor], threads: int, library:
         # Inductor looks up a collective's group by name. The library finds the real one as it runs.
         store = importlib.import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
         torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
-    built = aot_compile(graph, tuple(tensors), options=_OPTIONS)
-    # Whole or absent, also when the power fails.
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        with open(shutil.copy(str(built), folder), "rb") as copy:
-            os.fsync(copy.fileno())
-        os.replace(copy.name, library)
+        # Inductor's own cache has no checksums, and would only hold a second copy.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+        os.replace(str(aot_compile(graph, tuple(tensors), options=_OPTIONS)), library)
+    library.with_suffix(".crc32").write_bytes(_checksum(library))

@@ -40,7 +40,7 @@ def compile_calls(calls: Sequence[tuple[Function, Sequence[Tensor]]]) -> list[Co
         builds = [
             pool.submit(build, *call, torch.get_num_threads(), library)
             for call, library in zip(calls, libraries, strict=True)
-            if not library.exists()
+            if not builder.is_intact(library)
         ]
     for done in builds:
         done.result()

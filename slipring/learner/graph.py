@@ -57,6 +57,13 @@ class InPlaceUpdate:
                 raise ValueError("prioritised replay needs the update to return `errors`")
             _, index, exponent, highest, *levels = prioritized
             reassess(index, errors.detach(), exponent, highest, levels)
+        # A new value that is an old tensor of the state must be read before that is overwritten.
+        # The compiler would drop a plain clone.
+        old = [tensor.untyped_storage() for tensor in state.values()]
+        kept = {id(storage) for storage in old}
+        changed = {
+            k: v.maximum(v) if id(v.untyped_storage()) in kept else v for k, v in changed.items()
+        }
         for name, tensor in changed.items():
             state[name].copy_(tensor)
         return ()

@@ -11,6 +11,7 @@ from torch import Tensor
 from slipring.compiling.compiler import Compiled, compile_calls
 from slipring.compiling.verification import restoring, step_down, verify
 from slipring.configs import ConfigError
+from slipring.configs.schema import NEAR
 from slipring.data.layout import OFFER_KEYS, PLAIN_KEY
 from slipring.mdp.combiners import GRACE_STEPS
 from slipring.mdp.component import ComponentError, MdpComponent
@@ -41,6 +42,7 @@ class ComponentEnv:
     """Takes and returns tensors on the simulator's device, and resets in the same step."""
 
     metadata: ClassVar = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    takes_reset_mask = True
 
     def __init__(
         self,
@@ -100,8 +102,9 @@ class ComponentEnv:
         found = [full for full, (_, name) in places.items() if label in (full, name)]
         if not found:
             names = [name for _, name in places.values()]
-            nearest = difflib.get_close_matches(label, names, 1, 0)[0]
-            raise ConfigError(key, f"no such component; the nearest is {nearest}")
+            near = difflib.get_close_matches(label, names, 1, NEAR)
+            hint = f"the nearest is {near[0]}" if near else f"there are: {', '.join(names)}"
+            raise ConfigError(key, f"no such component; {hint}")
         if len(found) > 1:
             raise ConfigError(key, f"names several components; write {' or '.join(found)}")
         if not isinstance(values, Mapping):
@@ -132,10 +135,14 @@ class ComponentEnv:
         else:
             self._compiled = compiled
 
-    def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Every environment, or those of `options["reset_mask"]`."""
         if seed is not None:
             self.simulator.seed(seed)
-        outputs = self._restart(torch.ones_like(self._steps, dtype=torch.bool))
+        everyone = torch.ones_like(self._steps, dtype=torch.bool)
+        outputs = self._restart((options or {}).get("reset_mask", everyone))
         return self._observed(outputs), outputs.infos
 
     def step(self, actions: Tensor) -> tuple[Any, Tensor, Tensor, Tensor, dict[str, Any]]:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from slipring import launch, load_policy
-from slipring.compiling import compiler
+from slipring.compiling import builder, compiler
 from slipring.compiling.builder import trace
 from tests.parts import UPDATES, filled_updater
 from tests.runs import Launcher, config
@@ -169,3 +169,26 @@ fingerprint(lambda x: (x.add_(1),), [torch.ones(1)])
 sys.exit("torch._dynamo" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_update_that_returns_an_old_tensor_keeps_its_old_value(run_dir, compiled):
+    updater = filled_updater(run_dir, name="tests.faulty_algorithms:KeepsTheOldWeights")
+    if compiled:
+        updater.compile(pytest.fail)
+    before = updater.state["actor.0.bias"].clone()
+    updater.update(0)
+    assert updater.state["old"].equal(before) and not updater.state["actor.0.bias"].equal(before)
+
+
+def test_a_damaged_library_is_built_again(run_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    call = (lambda x: (x + 1,), [torch.ones(2)])
+    library = compiler.cache_folder() / f"{compiler.fingerprint(*call)}.so"
+    builder.build(*call, 1, library)
+    whole = library.read_bytes()
+    for content in (b"", whole[:-1] + bytes([whole[-1] ^ 1]), whole[: len(whole) // 2]):
+        library.write_bytes(content)
+        assert not builder.is_intact(library)
+    (run,) = compiler.compile_calls([call])
+    assert run([torch.ones(2)])[0].tolist() == [2, 2] and builder.is_intact(library)

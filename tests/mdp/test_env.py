@@ -7,7 +7,8 @@ import torch
 from slipring import ConfigError, launch, load_replay
 from slipring.compiling.builder import trace
 from slipring.envs import tensor_tasks
-from slipring.mdp import ComponentError
+from slipring.mdp import ComponentEnv, ComponentError, MdpComponent
+from slipring.mdp.functions import identity
 from tests import walk
 from tests.runs import config
 
@@ -89,3 +90,26 @@ def test_overrides_reach_the_rows_and_every_term_the_metrics(run_dir):
 def test_a_bad_override_is_refused_by_name(run_dir, task, override, words):
     with pytest.raises(ConfigError, match=words):
         launch(config(run_dir, task), [f"env.components.{override}"])
+
+
+def change(now, before):
+    return (now - before).abs()[:, 0]
+
+
+def test_compiled_equals_eager_where_two_fields_start_as_one_tensor():
+    def rewards(compiled):
+        task = gymnasium.make("Pendulum-v1").unwrapped
+        physics = tensor_tasks.TensorPhysics(torch.add, (0.0,), task, 2, "cpu")
+        physics.reset = lambda mask: None
+        bound = {"now": "state", "before": "previous"}
+        env = ComponentEnv(
+            physics,
+            observations=MdpComponent(identity, {"x": "state"}),
+            rewards={"rate": MdpComponent(change, bound, {"weight": -1})},
+        )
+        assert physics.context.state is physics.context.previous
+        if compiled:
+            env.compile(pytest.fail)
+        return [env.step(torch.tensor([[1.0], [size]]))[1].tolist() for size in (2.0, 0.5)]
+
+    assert rewards(compiled=True) == rewards(compiled=False) == [[-1, -2], [-1, -0.5]]
