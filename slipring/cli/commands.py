@@ -8,7 +8,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from slipring.configs import ConfigError
-from slipring.health.console import printable
+from slipring.envs.protocol import ProtocolError
+from slipring.health.console import figure, printable
 from slipring.health.files import NotARunError, describe, read_status
 
 
@@ -26,7 +27,7 @@ def run(arguments: Namespace) -> int:
     }
     try:
         return commands[arguments.command](arguments)
-    except (ConfigError, NotARunError, UsageError, RuntimeError, OSError) as error:
+    except (ConfigError, NotARunError, UsageError, ProtocolError, RuntimeError, OSError) as error:
         print(printable(f"slipring {arguments.command}: {error}"), file=sys.stderr)
         return 2 if isinstance(error, ConfigError | NotARunError | UsageError) else 1
 
@@ -40,6 +41,12 @@ def _check_out(path: Path, *suffixes: str) -> None:
     if path.suffix.lower() not in suffixes:
         raise UsageError(f"{path} must end in {' or '.join(suffixes)}")
     path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _check_run(run_dir: Path) -> None:
+    """Checkpoints need no other file of the run."""
+    if not (run_dir / "checkpoints").is_dir():
+        describe(run_dir)
 
 
 def _status(arguments: Namespace) -> int:
@@ -57,7 +64,7 @@ def _status(arguments: Namespace) -> int:
 
 
 def _eval(arguments: Namespace) -> int:
-    describe(arguments.run_dir)
+    _check_run(arguments.run_dir)
     if arguments.episodes == 0:
         raise UsageError("--episodes must be at least 1")
     if arguments.video:
@@ -69,22 +76,32 @@ def _eval(arguments: Namespace) -> int:
     # What an environment prints must not get into the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         score = evaluate(arguments.run_dir, **keys)
-    words = (
-        "return {mean_return:,.2f} ± {std_return:,.2f} over {count} episodes of {mean_length:,.0f} "
-        "steps, after {env_steps:,} steps of training"
-    ).format(count=len(score["returns"]), **score)
+    words = f"return {figure(score['mean_return'])} ± {figure(score['std_return'])}"
+    if score["success_rate"] is not None:
+        words += f" and success {score['success_rate']:.0%}"
+    words += f" over {len(score['returns'])} episodes of {score['mean_length']:,.0f} steps"
+    words += f", after {score['env_steps']:,} steps of training"
+    if score["episodes_dropped"]:
+        words += f"; {score['episodes_dropped']} more had a bad step, and were dropped"
     print(json.dumps(score, indent=1) if arguments.json else words)
     return 0
 
 
 def _export(arguments: Namespace) -> int:
-    describe(arguments.run_dir)
+    _check_run(arguments.run_dir)
     _need("onnx", "onnx", "onnxruntime", "onnxscript")
     _check_out(out := arguments.out or arguments.run_dir / "policy.onnx", ".onnx")
     from slipring.runtime.export import export
 
-    result = export(arguments.run_dir, out, checkpoint=arguments.checkpoint, raw=arguments.raw)
-    lines = [f"Wrote {out}; onnxruntime agrees with the policy to {result['difference']:.1e}."]
+    result = export(
+        arguments.run_dir,
+        out,
+        checkpoint=arguments.checkpoint,
+        raw=arguments.raw,
+        opset=arguments.opset,
+    )
+    agreement = f"onnxruntime agrees with the policy to {result['difference']:.1e}"
+    lines = [f"Wrote {out} in opset {result['opset']}; {agreement}."]
     for entry in result["inputs"]:
         lines += [f"  {entry['name']}: {entry['dtype']}[{', '.join(map(str, entry['shape']))}]"]
     print(printable("\n".join(lines)))

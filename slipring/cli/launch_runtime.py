@@ -26,7 +26,9 @@ def _parser() -> argparse.ArgumentParser:
         "overrides", nargs="*", metavar="key=value", help="for example training.seed=3"
     )
     parser.add_argument(
-        "--dry-run", action="store_true", help="print the plan and memory budget, and exit"
+        "--dry-run",
+        action="store_true",
+        help="print the plan and its memory and disk budget, and exit",
     )
     parser.add_argument(
         "--resume", action="store_true", help="continue training.run_dir, or start it if it is new"
@@ -54,12 +56,19 @@ def _run(arguments: argparse.Namespace) -> int:
     try:
         with blame(arguments.config, arguments.overrides):
             config = load_config(arguments.config, arguments.overrides)
-            from slipring.runtime import describe, launch, plan
+            from slipring.runtime import describe, launch, plan, resume
 
             # Spares every later collection, and a quarter of a second at exit, torch's objects.
             gc.freeze()
             if arguments.dry_run:
-                print(printable(describe.as_text(plan.make_plan(config))))
+                try:
+                    planned = plan.make_plan(
+                        config, resume.trained_layout(config, resume=arguments.resume)
+                    )
+                except plan.BudgetError as error:
+                    print(printable(describe.as_text(error.plan)))
+                    raise
+                print(printable(describe.as_text(planned)))
                 return 0
             summary = launch.train(config, resume=arguments.resume)
     except ConfigError as error:

@@ -52,8 +52,10 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--raw", action="store_true", help="take observations, not a component task's context"
     )
+    export.add_argument("--opset", type=_count, help="default: the oldest that serves, from 13")
+
     plot = command("plot", "draw runs against steps and seconds, with bands over seeds", "+")
-    plot.add_argument("--metric", default="mean_return", help="a name in metrics.jsonl")
+    plot.add_argument("--metric", help="a name in metrics.jsonl; default: mean_return")
     plot.add_argument(
         "--out", type=_path, default=Path("plot.png"), metavar="FILE", help=".png, .svg or .pdf"
     )

@@ -71,7 +71,7 @@ def parse_document(text: str, key: str | None = None) -> Any:
         raise ConfigError(key, f"is not valid YAML: {str(error).splitlines()[0]}") from None
 
 
-def _too_deep(key: str | None) -> ConfigError:
+def too_deep(key: str | None) -> ConfigError:
     return ConfigError(key, f"is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
@@ -81,7 +81,7 @@ def _check_nesting(text: str, key: str | None) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise _too_deep(key)
+            raise too_deep(key)
 
 
 def _check_nodes(root: yaml.Node, key: str | None) -> None:
@@ -91,7 +91,7 @@ def _check_nodes(root: yaml.Node, key: str | None) -> None:
         if seen > MAX_VALUES or len(pending) > MAX_VALUES:
             raise ConfigError(key, f"holds more than the limit of {MAX_VALUES:,} values")
         if depth > MAX_DEPTH:
-            raise _too_deep(key)
+            raise too_deep(key)
         if isinstance(node, yaml.SequenceNode):
             pending += [(item, path, depth + 1) for item in node.value]
         elif isinstance(node, yaml.MappingNode):

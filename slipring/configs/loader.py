@@ -12,10 +12,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from slipring.configs.document import MAX_DEPTH, parse_document, read_document
 from slipring.configs.errors import ConfigError
+from slipring.configs.objects import Objects
 from slipring.configs.schema import KEYS, SECTIONS, Config, as_tree, build_config, dotted_values
 from slipring.configs.settings import SETTING_KEYS, check_setting
 
 Source = str | os.PathLike[str] | Config | Mapping[Any, Any]
+# `key=value` strings, or values by dotted key or by section.
+Overrides = Sequence[str] | Mapping[str, Any]
 
 # A link to the checkout's `configs/`, which a wheel carries as a folder.
 PRESETS = Path(__file__).parent / "presets"
@@ -28,21 +31,21 @@ def preset_names() -> list[str]:
 
 
 @contextlib.contextmanager
-def blame(source: Source, overrides: Sequence[str]) -> Iterator[None]:
+def blame(source: Source, overrides: Overrides) -> Iterator[None]:
     """Make each `ConfigError` raised inside name the file or the override at fault."""
     try:
         yield
     except ConfigError as error:
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "config"
-        keys = {override.partition("=")[0].strip() for override in overrides}
+        keys = {str(override).partition("=")[0].strip() for override in overrides}
         error.source = error.source or (f"{name} (override)" if error.key in keys else name)
         raise
 
 
-def load_config(source: Source, overrides: Sequence[str] = ()) -> Config:
+def load_config(source: Source, overrides: Overrides = ()) -> Config:
     """Raises `ConfigError`, naming the source, the key and the cause."""
     if isinstance(overrides, str):
-        raise TypeError("overrides is a list of 'key=value' strings, not one string")
+        raise TypeError("overrides is a list of 'key=value' strings or a dict, not one string")
     with blame(source, overrides):
         try:
             values = _merge(_read(source), overrides)
@@ -77,31 +80,37 @@ def _read(source: Source) -> Any:
     return read_document(path)
 
 
-def _merge(tree: Any, overrides: Sequence[str]) -> dict[str, Any]:
+def _merge(tree: Any, overrides: Overrides) -> dict[str, Any]:
     """Dotted values: the schema's defaults, then `tree`, then the overrides, interpolated."""
     if tree is not None and not isinstance(tree, Mapping):
         raise ConfigError(None, "expected the sections env, algo, training and cluster")
-    defaults = OmegaConf.to_object(OmegaConf.structured(Config))
-    assert isinstance(defaults, Config)
-    merged = OmegaConf.create({section: {} for section in SECTIONS})
-    for key, value in (dotted_values(as_tree(defaults)) | dotted_values(tree or {})).items():
-        OmegaConf.update(merged, key, _plain(value))
-    for key, value in map(_parse_override, overrides):
-        OmegaConf.update(merged, key, value, merge=_is(key, "open"))
+    merged, objects = OmegaConf.create({section: {} for section in SECTIONS}), Objects()
+    for key, value in (dotted_values(as_tree(Config())) | dotted_values(tree or {})).items():
+        OmegaConf.update(merged, key, objects.hide(key, value))
+    for key, value in _pairs(overrides):
+        OmegaConf.update(merged, key, objects.hide(key, value), merge=_is(key, "open"))
     if repr(OmegaConf.to_container(merged)).count("${") > MAX_INTERPOLATIONS:
         raise ConfigError(None, f"holds more than the limit of {MAX_INTERPOLATIONS} interpolations")
     resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
-    assert isinstance(resolved, dict)
-    return dotted_values(resolved)
+    return dotted_values(objects.restore(resolved))
 
 
-def _plain(value: Any) -> Any:
-    """Paths and numpy numbers, as scripts and sweeps give them, in the types that YAML has."""
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
+def _pairs(overrides: Overrides) -> Iterator[tuple[str, Any]]:
+    if not isinstance(overrides, Mapping):
+        yield from map(_parse_override, overrides)
+        return
+    for key, value in overrides.items():
+        if key in SECTIONS:
+            yield from dotted_values({key: value}).items()
+        else:
+            _check_key(str(key), value)
+            yield key, value
+
+
+def _check_key(key: str, value: Any) -> None:
+    section, _, name = key.partition(".")
+    if not _is(".".join(key.split(".")[:2]), "open"):
+        dotted_values({section: {name: None} if name else value})
 
 
 def _is(key: str, trait: str) -> bool:
@@ -112,9 +121,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not re.fullmatch(rf"[\w-]+(\.[\w-]+){{0,{MAX_DEPTH - 1}}}", key):
         raise ConfigError(key, f"an override is section.key=value, at most {MAX_DEPTH} levels deep")
-    section, _, name = key.partition(".")
-    if not _is(".".join(key.split(".")[:2]), "open"):
-        dotted_values({section: {name: None} if name else text})
+    _check_key(key, text)
     # A path may hold `#` or `: `, or look like a number, so only quotes make it YAML.
     if _is(key, "path") and text[:1] not in ("", "'", '"'):
         return key, text

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slipring.configs.errors import ConfigError, ConfigTypeError
+from slipring.configs.objects import Factory
 
 Rule = Callable[[str, Any], Any]
 
@@ -91,6 +92,12 @@ def text(key: str, value: Any) -> str:
     if not value.strip() or not value.strip().isprintable():
         raise _refuse(key, value, "one line of text", right_type=True)
     return value.strip()
+
+
+def factory(key: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise _refuse(key, value, "module:function, or from Python a callable", right_type=False)
+    return value if isinstance(value, Factory) else text(key, value)
 
 
 def choice(*words: str, or_import: bool = False) -> Rule:

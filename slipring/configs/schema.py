@@ -8,10 +8,13 @@ from typing import Any
 
 from slipring.configs import rules
 from slipring.configs.errors import ConfigError
+from slipring.configs.objects import is_plain
 from slipring.configs.rules import auto_or, choice, count, number, optional, several
 
 ALGORITHMS = ("sac", "td3", "dqn")
 _ACTOR_CRITIC = ("sac", "td3")
+# How alike two names must be, from 0 to 1, for one to be suggested in place of the other.
+NEAR = 0.75
 _LAYERS = several(count(1, 2**16), most=32)
 
 
@@ -42,7 +45,7 @@ class EnvConfig:
     # A Gymnasium id; "module:Id" imports the module first.
     id: str | None = _key(None, optional(rules.text))
     # Or "module:function", which builds one environment or a vector of them.
-    factory: str | None = _key(None, optional(rules.text))
+    factory: str | None = _key(None, optional(rules.factory))
     # What simulates `id`. With a factory, `tensor` says that it takes and returns tensors.
     backend: str = _key("gymnasium", choice("gymnasium", "envpool", "mujoco", "tensor"))
     # Where a tensor task runs. Passed to a factory that takes `device`.
@@ -149,7 +152,7 @@ class TrainingConfig:
     seed: int = _key(0, count(0))
     # Transitions to collect.
     total_steps: int = _key(100_000, count())
-    # Stop when the mean of the last 10 episodes exceeds it.
+    # Stop when `mean_return` exceeds it.
     stop_at_return: float | None = _key(None, optional(number()))
     # The learner's device; auto takes a GPU when there is one.
     device: str = _key("auto", auto_or(rules.device))
@@ -178,6 +181,8 @@ class TrainingConfig:
     checkpoint_interval_s: float = _key(300.0, number(0, above=True))
     # Restarts that one process may have within ten minutes before the run fails.
     max_restarts: int = _key(5, count(0))
+    # The share of steps that may raise an error or be non-finite before the run fails.
+    max_bad_share: float = _key(0.05, number(0, 0.5))
     # Seconds of silence that count as a hang; auto follows the slowest step seen.
     hang_timeout_s: float | str = _key("auto", auto_or(number(1)))
 
@@ -251,6 +256,8 @@ def build_config(values: Mapping[str, Any]) -> Config:
     for key, value in values.items():
         section, _, name = key.partition(".")
         sections[section][name] = KEYS[key].metadata["rule"](key, value)
+    if not is_plain(sections["algo"].get("kwargs", {})):
+        raise ConfigError("algo.kwargs", "may hold only numbers, text, lists and mappings")
     return Config(**{name: SECTIONS[name](**entries) for name, entries in sections.items()})
 
 
@@ -280,12 +287,14 @@ def _unknown(key: str) -> ConfigError:
         return last.ratio(), difflib.SequenceMatcher(None, key, known).ratio()
 
     nearest = max([*KEYS] if "." in key else [*SECTIONS, *KEYS], key=likeness)
+    if likeness(nearest)[0] < NEAR:
+        return ConfigError(key, "unknown key; docs/config.md lists them all")
     return ConfigError(key, f"unknown key; the nearest valid key is {nearest}")
 
 
-def as_tree(config: Config) -> dict[str, dict[str, Any]]:
-    """The config as nested dictionaries, without the keys that are not set."""
+def as_tree(config: Config, *, unset: bool = False) -> dict[str, dict[str, Any]]:
+    """The config as nested dictionaries. Keys that are null are left out, unless `unset`."""
     return {
-        section: {name: value for name, value in entries.items() if value is not None}
-        for section, entries in dataclasses.asdict(config).items()
+        section: {k: value for k, value in vars(entries).items() if unset or value is not None}
+        for section, entries in vars(config).items()
     }

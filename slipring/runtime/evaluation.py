@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from slipring.collectors.seeds import Seeds
-from slipring.configs import ConfigError, EnvConfig
+from slipring.configs import AlgoConfig, ConfigError
+from slipring.envs.backends import takes_keyword
+from slipring.envs.checked import CheckedGroup
 from slipring.envs.scoring import Score, envs_for, play
-from slipring.envs.source import EnvSource, probe
-from slipring.ipc import one_off
-from slipring.policies.policy import Policy
-from slipring.runtime import checkpoints
+from slipring.envs.source import EnvSource, blaming, spaces_of
+from slipring.envs.spaces import observation_layout, read_actions
 from slipring.runtime.loading import open_policy
+from slipring.runtime.stored_env import trained_source
 
 
 def evaluate(
@@ -26,68 +27,75 @@ def evaluate(
     seed: int | None = None,
     video: Path | None = None,
 ) -> dict[str, Any]:
-    """Play deterministic episodes. By default they are those that the run's evaluator plays."""
+    """Play deterministic episodes, and film the first. By default they are the evaluator's."""
     chosen, policy = open_policy(run_dir, checkpoint)
     training, score = chosen.config.training, Score()
     episodes = episodes or training.eval_episodes
     seeds = Seeds.for_evaluation(training.seed if seed is None else seed)
-    seeds.seed_globals(0)
-    keys = {"max_steps": training.eval_max_steps, "seed": seeds.for_env(0)}
-    source = _source(chosen, chosen.config.env)
-    if video and source.one_per_process:
-        try:
-            one_off.call(partial(_film, chosen, policy, video, keys))
-        except one_off.ProcessError as error:
-            raise ConfigError("env", f"it could not be filmed: {error}") from None
-    with contextlib.closing(source.build(envs_for(episodes))) as env:
-        for _ in play(env, policy.on_packed, score, episodes=episodes, **keys):
-            pass
-    if video and not source.one_per_process:
-        _film(chosen, policy, video, keys)
+    source = trained_source(Path(run_dir).expanduser(), chosen)
+    with contextlib.ExitStack() as stack:
+        with blaming(source.config):
+            if video and takes_keyword(source.config, source.maker, "render_mode"):
+                kwargs = source.config.kwargs | {"render_mode": "rgb_array"}
+                config = dataclasses.replace(source.config, kwargs=kwargs)
+                source = dataclasses.replace(source, config=config)
+            source.import_modules()
+            seeds.seed_globals()
+            count = envs_for(episodes, chosen.manifest["envs_per_process"])
+            env = source.build(count, inspect_env=partial(_check, source, chosen.config.algo))
+        stack.callback(env.close)
+        film = stack.enter_context(contextlib.closing(_Film(env, video))) if video else None
+        keys = {
+            "episodes": episodes,
+            "max_steps": training.eval_max_steps,
+            "seed": seeds.for_env(0),
+        }
+        for playing in play(env, policy.on_packed, score, seed_globals=seeds.seed_globals, **keys):
+            if film and playing[0] and not score.returns:
+                film.add_frame()
     return {
         "checkpoint": str(chosen.folder),
         "env_steps": chosen.progress.steps,
-        "mean_return": statistics.fmean(score.returns),
+        "mean_return": score.mean_return,
         "std_return": statistics.pstdev(score.returns),
         "mean_length": statistics.fmean(score.lengths),
-        **dataclasses.asdict(score),
+        "success_rate": score.success_rate,
+        "episodes_dropped": score.dropped,
+        "returns": score.returns,
+        "lengths": score.lengths,
     }
 
 
-def _source(checkpoint: checkpoints.Checkpoint, config: EnvConfig) -> EnvSource:
-    source = probe(config, checkpoint.config.algo)
-    if (source.layout, source.actions) != (checkpoint.schema.layout, checkpoint.actions):
+def _check(source: EnvSource, algo: AlgoConfig, env: Any) -> None:
+    observed, acted = spaces_of(env)
+    layout = observation_layout(observed, algo, "env")
+    same = dataclasses.replace(layout, offers=source.layout.offers).can_be_read_as(source.layout)
+    if not same or read_actions(acted, "env") != source.actions:
         raise ConfigError("env", "its spaces have changed since the run")
-    return source
 
 
-def _film(
-    checkpoint: checkpoints.Checkpoint, policy: Policy, out: Path, keys: dict[str, int]
-) -> None:
-    """One episode. A batched backend draws nothing, so Gymnasium's own task stands in."""
-    import imageio.v2 as imageio
+class _Film:
+    def __init__(self, env: CheckedGroup, out: Path) -> None:
+        self._env, self._out = env, out
+        self._writer: Any = None
 
-    config = checkpoint.config.env
-    if config.id:
-        config = dataclasses.replace(config, backend="gymnasium", components={})
-    if not checkpoint.manifest["components"] or config.id:
-        config = dataclasses.replace(config, kwargs=config.kwargs | {"render_mode": "rgb_array"})
-    with contextlib.ExitStack() as stack:
-        env = stack.enter_context(contextlib.closing(_source(checkpoint, config).build(1)))
-        writer = None
-        for _ in play(env, policy.on_packed, Score(), episodes=1, **keys):
-            try:
-                frame = env.render()
-            except Exception as error:
-                hint = "With no display, MuJoCo needs MUJOCO_GL=egl or osmesa."
-                raise ConfigError("env", f"its render() failed: {error!r}. {hint}") from error
-            if frame is None:
-                raise ConfigError("env", "its render() gives no picture, so there can be no video")
-            if writer is None:
-                pace: dict[str, Any] = (
-                    {"duration": 1000 / env.frame_rate, "loop": 0}
-                    if out.suffix == ".gif"
-                    else {"fps": env.frame_rate, "macro_block_size": 2}
-                )
-                writer = stack.enter_context(imageio.get_writer(out, **pace))
-            writer.append_data(frame)
+    def add_frame(self) -> None:
+        import imageio.v2 as imageio
+
+        try:
+            frame = self._env.render()
+        except Exception as error:
+            hint = "With no display, MuJoCo needs MUJOCO_GL=egl or osmesa."
+            raise ConfigError("env", f"its render() failed: {error!r}. {hint}") from error
+        if frame is None:
+            raise ConfigError("env", "its render() gives no picture, so there can be no video")
+        if self._writer is None:
+            pace: dict[str, Any] = {"fps": self._env.frame_rate, "macro_block_size": 2}
+            if self._out.suffix.lower() == ".gif":
+                pace = {"duration": 1000 / self._env.frame_rate, "loop": 0}
+            self._writer = imageio.get_writer(self._out, **pace)
+        self._writer.append_data(frame)
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()

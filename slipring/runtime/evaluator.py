@@ -1,6 +1,5 @@
 """Scores published weights now and then, and keeps the best."""
 
-import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from slipring.collectors.seeds import Seeds
-from slipring.envs.scoring import Score, envs_for, play
+from slipring.envs.scoring import Score, play
 from slipring.envs.source import EnvSource
 from slipring.inference.acting import BoardWeights, PolicyPlan
 from slipring.ipc.channels import Channels, Phase
@@ -26,6 +25,7 @@ class EvaluatorPlan:
     pacing: Pacing
     interval: int
     episodes: int
+    envs: int
     max_steps: int
     seed: int
     run_dir: Path
@@ -43,8 +43,9 @@ class Evaluator:
     def __init__(self, plan: EvaluatorPlan, channels: Channels, report: Report) -> None:
         self._plan, self._report, self._phase = plan, report, channels.phase.array()
         self._seeds = Seeds.for_evaluation(plan.seed)
-        self._seeds.seed_globals(0)
-        self._env = plan.source.build(envs_for(plan.episodes))
+        plan.source.import_modules()
+        self._seeds.seed_globals()
+        self._env = plan.source.build(plan.envs)
         self._weights = BoardWeights(plan.policy, channels.weights, "cpu")
         source = plan.source
         self._policy = Policy(plan.policy.act, self._weights.tensors, source.layout, source.actions)
@@ -80,6 +81,7 @@ class Evaluator:
             episodes=plan.episodes,
             max_steps=plan.max_steps,
             seed=self._seeds.for_env(0),
+            seed_globals=self._seeds.seed_globals,
         )
         return True
 
@@ -87,16 +89,20 @@ class Evaluator:
         return self._plan.pacing.steps_behind(self._weights.version or 0)
 
     def _conclude(self) -> None:
-        plan, score, mean = self._plan, self._score, statistics.fmean(self._score.returns)
-        if not math.isfinite(mean):
-            raise ValueError("an evaluation episode's return is not finite")
+        plan, score, mean = self._plan, self._score, self._score.mean_return
         figures = {"eval_return": mean, "eval_length": statistics.fmean(score.lengths)}
+        if score.success_rate is not None:
+            figures["eval_success_rate"] = score.success_rate
         self._report("evaluation", figures=figures | {"eval_env_steps": self._env_steps()})
         if self._best is None or mean > self._best:
             root = plan.run_dir / "checkpoints" / checkpoints.BEST
             folder = root / checkpoints.next_name(root)
             progress = Progress(
-                steps=self._env_steps(), updates=self._scored or 0, returns=score.returns
+                steps=self._env_steps(),
+                updates=self._scored or 0,
+                mean_return=mean,
+                success_rate=score.success_rate,
+                complete=True,
             )
             state = {name: tensor.clone() for name, tensor in self._weights.tensors.items()}
             checkpoints.commit(folder, plan.stored, progress, state)
@@ -104,7 +110,7 @@ class Evaluator:
             self._best = mean
 
     def stats(self) -> dict[str, Any]:
-        steps, self._steps = self._steps * envs_for(self._plan.episodes), 0
+        steps, self._steps = self._steps * self._plan.envs, 0
         return {"best_return": self._best, "counts": {"steps": steps}}
 
     def close(self) -> None:

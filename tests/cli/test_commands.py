@@ -124,7 +124,7 @@ def test_the_evaluator_keeps_the_best_weights_and_scores_the_last(run_dir, comma
     )
     assert latest["mean_return"] == pytest.approx(summary["eval_return"], abs=1e-5)
     assert (
-        kept["returns"] == pytest.approx(best.progress.returns)
+        kept["mean_return"] == pytest.approx(best.progress.mean_return)
         and kept["mean_return"] >= latest["mean_return"]
     )
     assert [m["eval_env_steps"] for m in files.read_metrics(run_dir) if "eval_return" in m][
@@ -188,7 +188,7 @@ def test_status_tells_running_stalled_dead_and_completed_apart(run_dir, command,
         (
             ["env.id=null", "env.factory=tests.tasks:Faulty", "env.kwargs.faults=[nan reward]"],
             1,
-            "FAULT values     the reward is not finite in step 20",
+            "FAULT values     environment 0: reward is not finite",
         ),
         (
             ["env.id=null", "env.factory=tests.tasks:Faulty", "env.kwargs.faults=[raise]"],

@@ -182,3 +182,9 @@ def test_presets_load_and_an_unknown_one_lists_them():
 def test_what_a_collector_imports_loads_no_torch(module):
     code = f"import sys, slipring.{module}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("key", ["algo.use_sde", "env.monitor", "training.callbacks"])
+def test_an_unknown_key_gets_a_hint_only_when_one_is_near(key):
+    with pytest.raises(ConfigError, match=rf"{key}: unknown key; docs/config.md lists them all$"):
+        load_config("pendulum", [f"{key}=1"])
