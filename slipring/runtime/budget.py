@@ -1,19 +1,23 @@
-"""The memory that a run will take, checked before any is allocated."""
+"""The memory and the disk that a run will take, checked before any is allocated."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 
-from slipring.configs import ConfigError
 from slipring.envs.backends import may_be_simulator
 from slipring.ipc import cuda_driver
 from slipring.ipc.linux import usable_memory
 from slipring.learner.frames import stored_bytes
+from slipring.runtime.saver import KEEP_LATEST
 
 if TYPE_CHECKING:
     from slipring.runtime.plan import Plan
@@ -23,6 +27,9 @@ TORCH_PROCESS = 300 * 2**20
 PLAIN_PROCESS = 60 * 2**20
 # What it takes of a GPU. An estimate.
 CUDA_CONTEXT = 700 * 2**20
+DISK = "disk"
+# Reports and logs, for a start.
+REPORTS = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +92,17 @@ def expenses(plan: Plan) -> tuple[Expense, ...]:
     rows.append(("the processes' code", code, "cpu", "training.num_collectors"))
     for device, count in _contexts(plan, collectors).items():
         rows.append(("CUDA contexts", count * CUDA_CONTEXT, device, "training.num_collectors"))
+    saved = min(algo.replay_capacity, training.total_steps) * width
+    rows += [
+        ("the saved replay", saved, DISK, "algo.replay_capacity"),
+        # The latest, the best and the one being written, each without gradients and new values.
+        (
+            "the saved state",
+            REPORTS + (KEEP_LATEST + 2) * networks * 2 // 3,
+            DISK,
+            "algo.hidden_sizes",
+        ),
+    ]
     return tuple(Expense(name=n, nbytes=b, device=d, key=k) for n, b, d, k in rows)
 
 
@@ -103,17 +121,31 @@ def _contexts(plan: Plan, collectors: int) -> Counter[str]:
     return Counter(device for used in processes for device in sorted(used - {"cpu"}))
 
 
-def check_budget(expenses: Sequence[Expense]) -> dict[str, int]:
-    """The bytes that each device offers. Raises `ConfigError` where they are too few."""
-    memory = {device: memory_of(device) for device in sorted({e.device for e in expenses})}
-    for device, offered in memory.items():
+def room_for(expenses: Sequence[Expense], run_dir: str | None) -> dict[str, int]:
+    """The bytes that each device offers, and the disk."""
+    devices = sorted({expense.device for expense in expenses} - {DISK})
+    return {device: memory_of(device) for device in devices} | {DISK: _disk_room(run_dir)}
+
+
+def _disk_room(run_dir: str | None) -> int:
+    """What is free, and what the run's own checkpoints take already."""
+    path = Path(os.path.expanduser(run_dir or "runs")).absolute()
+    free = shutil.disk_usage(next(filter(os.path.exists, (path, *path.parents)))).free
+    with contextlib.suppress(OSError):
+        return free + sum(file.stat().st_size for file in path.glob("checkpoints/*/*"))
+    return free
+
+
+def overdraft(expenses: Sequence[Expense], room: Mapping[str, int]) -> tuple[str, str] | None:
+    """Where the room is too little: the key to change, and why."""
+    for device, offered in room.items():
         here = [expense for expense in expenses if expense.device == device]
         if (total := sum(expense.nbytes for expense in here)) > offered:
             largest = max(here, key=lambda expense: expense.nbytes)
             has = size_text(offered) + " free" * (device != "cpu")
-            raise ConfigError(
-                largest.key,
+            advice = "lower this key" + ", make room or move training.run_dir" * (device == DISK)
+            return largest.key, (
                 f"the run needs {size_text(total)} on {device}, which has {has}; "
-                f"{largest.name} takes {size_text(largest.nbytes)}, so lower this key",
+                f"{largest.name} takes {size_text(largest.nbytes)}, so {advice}"
             )
-    return memory
+    return None

@@ -1,6 +1,7 @@
 """The checkpoint format. Nothing in it is pickled or executed.
 
     checkpoints/000012/manifest.json      format version, config, layout, counters, checksums
+    checkpoints/000012/manifest.copy      the same again, since nothing opens without it
     checkpoints/000012/manifest.crc32
     checkpoints/000012/state.safetensors  networks, targets, optimizers, normaliser, RNG
     checkpoints/replay/000012.rows        the packed rows that were new at that save
@@ -10,26 +11,31 @@ A folder gets its number by a rename, once all that it lists is on disk. Checkpo
 replay's segments, so that a save writes only what is new.
 """
 
+import contextlib
+import errno
 import json
+import math
 import os
 import shutil
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
+import yaml
 
 from slipring.configs.schema import Config, build_config, dotted_values
 from slipring.data.schema import RowSchema
 from slipring.learner.progress import Progress
 from slipring.policies.actions import Actions, actions_from_json
 from slipring.policies.networks import Tensors
+from slipring.runtime.migrations import migrate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CHUNK_BYTES = 2**24
 # The folder of `checkpoints/` that the evaluator writes to.
 BEST = "best"
@@ -45,29 +51,33 @@ class DamagedError(CheckpointError):
 
 @dataclass(frozen=True, kw_only=True)
 class Segment:
-    """The replay's rows from number `first` on."""
+    """The replay's rows from number `first` on, with a checksum for every `block_rows` of them."""
 
     file: str
     first: int
     count: int
-    crc32: int
+    block_rows: int
+    crc32s: list[int]
+
+
+class Span(NamedTuple):
+    """Some rows of a segment, by their numbers in the run."""
+
+    segment: Segment
+    numbers: range
 
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
         """Reads and verifies the manifest."""
         self.folder = folder
-        content = _read(folder / "manifest.json")
-        if _read(folder / "manifest.crc32").strip() != b"%d" % zlib.crc32(content):
-            raise DamagedError(f"{folder / 'manifest.json'} fails its checksum")
-        self.manifest: dict[str, Any] = json.loads(content)
+        self.manifest: dict[str, Any] = json.loads(_read_manifest(folder))
         if (version := self.manifest["format_version"]) > FORMAT_VERSION:
             raise CheckpointError(
                 f"{folder} has format version {version}, and this Slipring reads up to "
                 f"{FORMAT_VERSION}; upgrade it"
             )
-        if version == 1:
-            _from_version_1(self.manifest)
+        migrate(self.manifest)
         self.progress = Progress(**self.manifest["progress"])
         self.schema = RowSchema.from_json(self.manifest["schema"])
         self.segments = [Segment(**segment) for segment in self.manifest["replay"]["segments"]]
@@ -77,7 +87,9 @@ class Checkpoint:
     @property
     def config(self) -> Config:
         """Keys that came after it was saved have their defaults."""
-        return build_config(dotted_values(self.manifest["config"]))
+        return build_config(
+            dotted_values(self.manifest["config"]) | yaml.safe_load(self.manifest["kwargs"])
+        )
 
     @property
     def actions(self) -> Actions:
@@ -87,44 +99,43 @@ class Checkpoint:
         path = self.folder / "state.safetensors"
         content = _read(path)
         if zlib.crc32(content) != self.manifest["state_crc32"]:
-            raise DamagedError(f"{path} fails its checksum")
+            raise DamagedError(f"{path} is missing or fails its checksum")
         return safetensors.torch.load(content)
 
     def path_of(self, segment: Segment) -> Path:
         return self.folder.parent / "replay" / Path(segment.file).name
 
-    def is_intact(self, segment: Segment) -> bool:
-        crc = 0
-        try:
-            with self.path_of(segment).open("rb") as file:
-                while chunk := file.read(CHUNK_BYTES):
-                    crc = zlib.crc32(chunk, crc)
-        except FileNotFoundError:
-            return False
-        return crc == segment.crc32
+    def intact(self, segment: Segment) -> Iterator[Span]:
+        """The held rows of those blocks that pass their checksum."""
+        numbers, width = range(segment.first, segment.first + segment.count), self.schema.nbytes
+        for index, expected in enumerate(segment.crc32s):
+            block, crc = numbers[index * segment.block_rows :][: segment.block_rows], 0
+            if held := range(max(block.start, self.held.start), block.stop):
+                with _damage_aside(), self.path_of(segment).open("rb") as file:
+                    file.seek((block.start - segment.first) * width)
+                    for left in range(len(block) * width, 0, -CHUNK_BYTES):
+                        crc = zlib.crc32(file.read(min(left, CHUNK_BYTES)), crc)
+                    if crc == expected:
+                        yield Span(segment, held)
 
-    def held_in(self, segment: Segment) -> range:
-        return range(max(segment.first, self.held.start), segment.first + segment.count)
-
-    def rows(self, segments: Sequence[Segment]) -> Iterator[torch.Tensor]:
-        """The held rows of `segments`, oldest first, in chunks of `[N, bytes]`."""
+    def rows(self, spans: Iterable[Span]) -> Iterator[torch.Tensor]:
+        """Their rows, in order, in chunks of `[N, bytes]`."""
         width = self.schema.nbytes
         stride = max(1, CHUNK_BYTES // width)
-        for segment in segments:
-            held = self.held_in(segment)
-            for start in held[::stride]:
-                count, offset = min(stride, held.stop - start), (start - segment.first) * width
+        for segment, numbers in spans:
+            for start in numbers[::stride]:
+                count, offset = min(stride, numbers.stop - start), (start - segment.first) * width
                 values = np.fromfile(self.path_of(segment), np.uint8, count * width, offset=offset)
                 yield torch.from_numpy(values).view(count, width)
 
 
-def _from_version_1(manifest: dict[str, Any]) -> None:
-    """It had only SAC, Box spaces and flat inputs. Its tensors and rows need no change."""
-    manifest["actions"], manifest["components"] = manifest.pop("action_bounds"), False
-    manifest["config"]["algo"]["encoder"] = "flat"
-    manifest["schema"]["heads"], manifest["schema"]["layout"]["offers"] = 1, []
-    for leaf in manifest["schema"]["layout"]["leaves"]:
-        leaf["classes"] = []
+def _read_manifest(folder: Path) -> bytes:
+    """The manifest, if any two of it, its copy and its checksum agree."""
+    first, copy, checksum = (_read(folder / f"manifest.{end}") for end in ("json", "copy", "crc32"))
+    for content in filter(None, (first, copy)):
+        if first == copy or checksum.strip() == b"%d" % zlib.crc32(content):
+            return content
+    raise DamagedError(f"{folder / 'manifest.json'} is missing or fails its checksum")
 
 
 def next_name(root: Path) -> str:
@@ -152,6 +163,7 @@ def commit(
     files = {
         "state.safetensors": content,
         "manifest.json": text,
+        "manifest.copy": text,
         "manifest.crc32": b"%d\n" % zlib.crc32(text),
     }
     draft.mkdir(parents=True, exist_ok=True)
@@ -180,11 +192,20 @@ def sync(*paths: Path) -> None:
             os.close(descriptor)
 
 
-def _read(path: Path) -> bytes:
+@contextlib.contextmanager
+def _damage_aside() -> Iterator[None]:
+    """Pass over a missing file or a bad sector. Others, such as of permissions, are no loss."""
     try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EIO):
+            raise
+
+
+def _read(path: Path) -> bytes:
+    with _damage_aside():
         return path.read_bytes()
-    except FileNotFoundError:
-        raise DamagedError(f"{path} is missing") from None
+    return b""
 
 
 def _numbered(root: Path) -> list[Path]:
@@ -211,10 +232,13 @@ def readable(
 
 
 def best_first(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """By mean return; of equals, the earlier in `checkpoints`."""
-    return sorted(
-        checkpoints, key=lambda c: (not c.progress.returns, -(c.progress.mean_return or 0))
-    )
+    """By mean return, those that rest on enough episodes first. Equals keep their order."""
+
+    def rank(checkpoint: Checkpoint) -> tuple[bool, float]:
+        mean = checkpoint.progress.mean_return
+        return not checkpoint.progress.complete, math.inf if mean is None else -mean
+
+    return sorted(checkpoints, key=rank)
 
 
 def with_state(
@@ -231,25 +255,3 @@ def with_state(
 
 def none_usable(run_dir: Path) -> CheckpointError:
     return CheckpointError(f"{run_dir} holds no intact checkpoint")
-
-
-def newest_usable(
-    run_dir: Path, warn: Callable[[str], None]
-) -> tuple[Checkpoint, Tensors, list[Segment]]:
-    """The newest whole checkpoint, its state and its segments.
-
-    A damaged segment that every checkpoint shares leaves none whole. Then the newest one's
-    intact segments are better than nothing.
-    """
-    salvage = None
-    for checkpoint, state in with_state(readable(run_dir, warn), warn):
-        damaged = [segment for segment in checkpoint.segments if not checkpoint.is_intact(segment)]
-        intact = [segment for segment in checkpoint.segments if segment not in damaged]
-        if not damaged:
-            return checkpoint, state, intact
-        warn(f"{checkpoint.path_of(damaged[0])} is damaged; trying the checkpoint before it")
-        salvage = salvage or (checkpoint, state, intact)
-    if salvage is None:
-        raise none_usable(run_dir)
-    warn(f"no checkpoint is whole; using {salvage[0].folder} without its damaged rows")
-    return salvage

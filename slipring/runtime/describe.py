@@ -8,7 +8,7 @@ from typing import Any
 
 import slipring
 from slipring.health.workers import HOST
-from slipring.runtime.budget import size_text
+from slipring.runtime.budget import DISK, size_text
 from slipring.runtime.plan import Plan
 
 
@@ -21,7 +21,8 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "settings": plan.settings.manifest(),
         "placement": dataclasses.asdict(plan.placement),
         "resolved": {name: getattr(plan, name) for name in resolved},
-        "memory_budget": [dataclasses.asdict(expense) for expense in plan.budget],
+        "memory_budget": [dataclasses.asdict(e) for e in plan.budget if e.device != DISK],
+        "disk_budget": [dataclasses.asdict(e) for e in plan.budget if e.device == DISK],
         "versions": {
             "slipring": slipring.__version__,
             "python": platform.python_version(),
@@ -30,7 +31,7 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "hardware": {
             "platform": platform.platform(),
             "cores": plan.cores,
-            "memory_bytes": plan.memory,
+            "memory_bytes": {k: size for k, size in plan.memory.items() if k != DISK},
         },
     }
 
@@ -64,6 +65,7 @@ def as_text(plan: Plan) -> str:
     lines += [
         f"  {offer.name} actions: {offer.dtype}{list(offer.shape)}" for offer in layout.offers
     ]
+    lines += [f"  {name}: not an array, ignored" for name in plan.source.ignored]
     lines += ["", "Settings"]
     for setting in plan.settings.origins:
         origin = " (default)" if setting.configured is None else ""
@@ -71,6 +73,7 @@ def as_text(plan: Plan) -> str:
     for device, offered in plan.memory.items():
         here = [expense for expense in plan.budget if expense.device == device]
         total = size_text(sum(expense.nbytes for expense in here))
-        lines += ["", f"Memory budget on {device}: {total} of {size_text(offered)}"]
+        title = "Disk budget" if device == DISK else f"Memory budget on {device}"
+        lines += ["", f"{title}: {total} of {size_text(offered)}"]
         lines += [f"  {e.name:<20}{size_text(e.nbytes):>12}  {e.key}" for e in here]
     return "\n".join(lines)

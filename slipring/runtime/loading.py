@@ -11,7 +11,7 @@ from slipring.algorithms import make_algorithm
 from slipring.data.observations import nest
 from slipring.data.transitions import TransitionBatch
 from slipring.policies.policy import Policy
-from slipring.runtime import checkpoints
+from slipring.runtime import checkpoints, recovery
 
 Which = Literal["latest", "best"]
 
@@ -49,11 +49,11 @@ def load_policy(run_dir: str | os.PathLike[str], checkpoint: Which = "latest") -
 
 def load_replay(run_dir: str | os.PathLike[str]) -> TransitionBatch:
     """Every row of the run's latest replay, oldest first, with raw observations, on the CPU."""
-    checkpoint, _, segments = checkpoints.newest_usable(Path(run_dir).expanduser(), _warn)
+    checkpoint, spans = recovery.newest_rows(Path(run_dir).expanduser(), _warn)
     schema, start = checkpoint.schema, 0
-    count = sum(len(checkpoint.held_in(segment)) for segment in segments)
+    count = sum(len(span.numbers) for span in spans)
     rows = torch.empty(count, schema.nbytes, dtype=torch.uint8)
-    for chunk in checkpoint.rows(segments):
+    for chunk in checkpoint.rows(spans):
         rows[start : start + len(chunk)] = chunk
         start += len(chunk)
     paths = [leaf.path for leaf in schema.layout.leaves]

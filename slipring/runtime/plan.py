@@ -20,6 +20,8 @@ from slipring.configs import (
     resolve_runtime_settings,
 )
 from slipring.configs.schema import check_keys_apply
+from slipring.configs.stored import as_json, exact_kwargs
+from slipring.data.layout import ObservationLayout
 from slipring.data.requests import RequestSchema
 from slipring.data.schema import RowSchema
 from slipring.envs.source import EnvSource, probe
@@ -27,8 +29,8 @@ from slipring.ipc.channels import Channels, Sizes, split_evenly
 from slipring.ipc.device_memory import DeviceMemory
 from slipring.ipc.linux import usable_cores, usable_memory
 from slipring.learner.pacing import LEAD
-from slipring.runtime import machine
-from slipring.runtime.budget import Expense, check_budget, expenses
+from slipring.runtime import machine, stored_env
+from slipring.runtime.budget import Expense, expenses, overdraft, room_for
 from slipring.runtime.cluster.survey import choose_nodes
 from slipring.runtime.initial_replay import InitialReplay
 
@@ -58,7 +60,7 @@ class Plan:
     # A `process`, a `thread` of the learner, or the cluster's `nodes`.
     inference_host: str
     budget: tuple[Expense, ...] = ()
-    # The bytes that each device offers.
+    # The bytes that each device offers, and the disk.
     memory: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @property
@@ -69,6 +71,14 @@ class Plan:
             row_bytes=self.schema.nbytes,
             policy_size=sum(math.prod(shape) for shape in self.policy_shapes.values()),
         )
+
+    @property
+    def envs_per_process(self) -> int:
+        """The most that one collector has."""
+        envs = -(-self.config.algo.num_envs // self.num_collectors)
+        if self.node_cpus is None:
+            return envs
+        return -(-envs // machine.node_collectors(self.config.training, envs, self.node_cpus))
 
     def allocate(self) -> Channels:
         device = self.placement.ring_device
@@ -83,23 +93,41 @@ class Plan:
     def stored(self) -> dict[str, Any]:
         """What a checkpoint needs, to be read without the environment."""
         return {
-            "config": dataclasses.asdict(self.config),
+            "config": as_json(self.config),
+            "kwargs": exact_kwargs(self.config),
+            "envs_per_process": self.envs_per_process,
+            **stored_env.manifest_entries(self.source),
             "schema": dataclasses.asdict(self.schema),
             "actions": dataclasses.asdict(self.source.actions),
             "components": self.source.components,
         }
 
 
-def make_plan(config: Config) -> Plan:
-    """Raises `ConfigError` for anything that could not run. Starts no worker."""
+class BudgetError(ConfigError):
+    """A plan that the machine has too little memory or disk for."""
+
+    plan: Plan
+
+
+def make_plan(config: Config, trained: ObservationLayout | None = None) -> Plan:
+    """Raises `ConfigError` for anything that could not run. Starts no worker.
+
+    A run that is resumed goes on reading observations as it was `trained` to.
+    """
     training, cores = config.training, usable_cores()
     devices = machine.learner_devices(training)
     precision = machine.precision(training, devices[0])
     compiles = machine.compiles(training, devices[0])
-    source = probe(config.env, config.algo)
+    source = dataclasses.replace(
+        probe(config.env, config.algo), max_bad_share=training.max_bad_share
+    )
+    if trained is None:
+        _check_observations(config.algo, source)
+    elif source.layout.can_be_read_as(trained):
+        source = dataclasses.replace(source, layout=trained)
     if source.components:
         source = dataclasses.replace(source, compile=machine.compiles(training, source.device))
-    config = dataclasses.replace(config, algo=_fill_in(config, source))
+    given, config = config, dataclasses.replace(config, algo=_fill_in(config, source))
     algo = config.algo
     _check_together(config, source)
     placement = resolve_inference_placement(
@@ -122,7 +150,7 @@ def make_plan(config: Config) -> Plan:
     layout, size = source.layout, source.actions.size
     schema = RowSchema(layout=layout, action_size=size, fields=algorithm.fields, heads=algo.heads)
     settings = resolve_runtime_settings(
-        config,
+        given,
         algo_name=algo.name,
         num_envs=algo.num_envs,
         ingress_rows_limit=usable_memory() // (collectors * schema.nbytes),
@@ -157,10 +185,15 @@ def make_plan(config: Config) -> Plan:
         inference_host=host,
     )
     # Before the networks are made, which may be what is too large.
-    memory = check_budget(budget := expenses(plan))
+    budget = expenses(plan)
+    plan = dataclasses.replace(plan, budget=budget, memory=room_for(budget, training.run_dir))
+    if found := overdraft(budget, plan.memory):
+        error = BudgetError(*found)
+        error.plan = plan
+        raise error
     policy = algorithm.policy_weights(algorithm.initial_state(torch.Generator()))
     shapes = {name: tuple(tensor.shape) for name, tensor in policy.items()}
-    return dataclasses.replace(plan, budget=budget, memory=memory, policy_shapes=shapes)
+    return dataclasses.replace(plan, policy_shapes=shapes)
 
 
 def _fill_in(config: Config, source: EnvSource) -> AlgoConfig:
@@ -176,6 +209,19 @@ def _fill_in(config: Config, source: EnvSource) -> AlgoConfig:
         batch_size=settings.batch_size,
         updates_per_step=settings.updates_per_step,
     )
+
+
+def _check_observations(algo: AlgoConfig, source: EnvSource) -> None:
+    layout = source.layout
+    if source.normalizes:
+        raise ConfigError(
+            "env",
+            "a NormalizeObservation wrapper keeps statistics that the policy would be saved "
+            "without; remove it, and set algo.normalize_observations: true",
+        )
+    if algo.encoder == "conv" and not layout.has_image({*layout.actor, *layout.critic}):
+        shapes = ", ".join(f"{leaf.name} {list(leaf.shape)}" for leaf in layout.leaves)
+        raise ConfigError("algo.encoder", f"conv needs an image or a board, and there is: {shapes}")
 
 
 def _check_one_per_process(training: TrainingConfig, collectors: int) -> None:

@@ -1,11 +1,12 @@
 """Whether a config still fits the checkpoint that it would continue."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 
-from slipring.configs import ConfigError
+from slipring.configs import Config, ConfigError
 from slipring.configs.schema import dotted_values
+from slipring.configs.stored import as_json
+from slipring.data.layout import ObservationLayout
 from slipring.runtime import checkpoints
 from slipring.runtime.plan import Plan
 
@@ -29,18 +30,30 @@ _FREE = (
 )
 
 
-def check_fits(plan: Plan, run_dir: Path) -> None:
-    """Raises `ConfigError`, naming the first difference and listing the rest."""
+def newest_checkpoint(run_dir: Path) -> checkpoints.Checkpoint | None:
+    """What a resume would continue. Raises `ConfigError` if there are only unusable ones."""
     try:
         checkpoint = next(checkpoints.readable(run_dir), None)
         if checkpoint is None and checkpoints.folders(run_dir):
             raise checkpoints.none_usable(run_dir)
-    except checkpoints.CheckpointError as error:
+    except (checkpoints.CheckpointError, OSError) as error:
         raise ConfigError("training.run_dir", str(error)) from None
-    if checkpoint is None:
+    return checkpoint
+
+
+def trained_layout(config: Config, *, resume: bool) -> ObservationLayout | None:
+    if not resume or config.training.run_dir is None:
+        return None
+    checkpoint = newest_checkpoint(Path(config.training.run_dir).expanduser())
+    return checkpoint.schema.layout if checkpoint else None
+
+
+def check_fits(plan: Plan, run_dir: Path) -> None:
+    """Raises `ConfigError`, naming the first difference and listing the rest."""
+    if (checkpoint := newest_checkpoint(run_dir)) is None:
         return
     now = json.loads(json.dumps(plan.stored(), default=str))
-    ours, theirs = dotted_values(now["config"]), dotted_values(asdict(checkpoint.config))
+    ours, theirs = dotted_values(now["config"]), dotted_values(as_json(checkpoint.config))
     changes = {
         key: f"is {json.dumps(ours[key])}, but the checkpoint has {json.dumps(value)}"
         for key, value in theirs.items()

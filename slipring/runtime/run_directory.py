@@ -6,42 +6,80 @@ import itertools
 import json
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from slipring.configs import Config, ConfigError
 from slipring.health.files import FORMAT_VERSION
-from slipring.runtime.checkpoints import folders
+from slipring.ipc.linux import pin_path
+from slipring.runtime.checkpoints import folders, sync
 
 _KEY = "training.run_dir"
 
 
 class RunDirectory:
-    """Held by one launch at a time, through a lock that dies with its process."""
+    """Held by one launch at a time, through a lock that dies with its process.
+
+    `path` leads to the folder through a descriptor of this process, whatever it is renamed to.
+    """
 
     def __init__(self, config: Config, *, resume: bool) -> None:
         if resume and config.training.run_dir is None:
             raise ConfigError(_KEY, "must name the run to resume")
-        try:
-            self.path = _create(config)
-            self._lock = (self.path / ".lock").open("ab")
-        except OSError as error:
-            raise ConfigError(_KEY, f"cannot use {error.filename}: {error.strerror}") from None
-        try:
+        with contextlib.ExitStack() as self._held:
+            try:
+                self._name = _create(config)
+                self._handle = pin_path(str(self._name))
+                self._held.callback(self._handle.close)
+                self.path = Path(f"/proc/{os.getpid()}/fd/{self._handle.fd}")
+                self._lock()
+            except BlockingIOError:
+                raise ConfigError(_KEY, f"another run is using {self._name}") from None
+            except OSError as error:
+                cause = f"cannot use {config.training.run_dir or 'runs'}: {error.strerror}"
+                raise ConfigError(_KEY, cause) from None
             self._claim(resume)
-        except BaseException:
-            self.close()
-            raise
+            held = self._held.pop_all()
+        self._held = held
+
+    @property
+    def name(self) -> Path:
+        """Where the folder is now."""
+        with contextlib.suppress(OSError):
+            if self._name.samefile(self.path):
+                return self._name
+        if not self._is_deleted():
+            self._name = self.path.readlink()
+        return self._name
+
+    def in_words(self, text: str) -> str:
+        """`text` with the folder's name in place of `path`."""
+        return text.replace(str(self.path), str(self.name))
+
+    def _is_deleted(self) -> bool:
+        return os.fstat(self._handle.fd).st_nlink == 0
+
+    def _lock(self) -> None:
+        lock = self._held.enter_context((self.path / ".lock").open("ab"))
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def repair(self) -> bool:
+        """Make the folder again if it was deleted, unless another has its name. True if so."""
+        if deleted := self._is_deleted():
+            self._name.mkdir(parents=True)
+            fresh = pin_path(str(self._name))
+            os.dup2(fresh.fd, self._handle.fd, inheritable=False)
+            self._lock()
+        if deleted or not (self.path / "logs").exists():
+            self._write_description()
+        return deleted
 
     def _claim(self, resume: bool) -> None:
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConfigError(_KEY, f"another run is using {self.path}") from None
         ours = ("run_config.json", "metrics.jsonl", "summary.json", "health.json")
         if not resume and (folders(self.path) or any((self.path / n).exists() for n in ours)):
             raise ConfigError(
-                _KEY, f"{self.path} already holds a run; continue it with --resume, or pick another"
+                _KEY, f"{self.name} already holds a run; continue it with --resume, or pick another"
             )
         # How many launches came before, which keeps their seeds apart from this one's.
         self.launch = 0
@@ -50,27 +88,43 @@ class RunDirectory:
                 described = json.loads(path.read_bytes())
                 version, self.launch = described["format_version"], described["launch"] + 1
             except (ValueError, KeyError, TypeError):
-                raise ConfigError(_KEY, f"{path} is damaged or not Slipring's") from None
+                if not folders(self.path):
+                    raise ConfigError(
+                        _KEY, f"{self.name / path.name} is damaged or not Slipring's"
+                    ) from None
+                # Any number will do that no earlier launch had.
+                version, self.launch = FORMAT_VERSION, int(time.time()) % 2**30
             if version > FORMAT_VERSION:
-                raise ConfigError(_KEY, f"{self.path} is from a newer Slipring; upgrade this one")
+                raise ConfigError(_KEY, f"{self.name} is from a newer Slipring; upgrade this one")
 
-    def begin(self, description: dict[str, Any]) -> None:
-        (self.path / "logs").mkdir(exist_ok=True)
-        self.write("run_config.json", {"launch": self.launch, **description}, durable=True)
+    def begin(self, description: dict[str, Any], files: Mapping[str, bytes]) -> None:
+        self._description, self._files = {"launch": self.launch, **description}, files
+        try:
+            self._write_description()
+        except OSError as error:
+            raise ConfigError(_KEY, f"cannot write to {self.name}: {error.strerror}") from None
         # It would say that this run has ended.
         (self.path / "summary.json").unlink(missing_ok=True)
+
+    def _write_description(self) -> None:
+        (self.path / "logs").mkdir(exist_ok=True)
+        for name, content in self._files.items():
+            self._replace(name, content, durable=True)
+        self.write("run_config.json", self._description, durable=True)
 
     def log(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"
 
     def write(self, name: str, content: dict[str, Any], *, durable: bool = False) -> None:
         """Replace a JSON file, so that a reader sees the old one or the new one, whole."""
+        text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, default=str)
+        self._replace(name, text.encode(), durable=durable)
+
+    def _replace(self, name: str, content: bytes, *, durable: bool) -> None:
         draft = self.path / f".{name}.draft"
-        with draft.open("w") as file:
-            json.dump({"format_version": FORMAT_VERSION, **content}, file, indent=1, default=str)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        draft.write_bytes(content)
+        if durable:
+            sync(draft)
         draft.replace(self.path / name)
 
     def append_metrics(self, line: dict[str, Any]) -> None:
@@ -92,7 +146,7 @@ class RunDirectory:
         return last
 
     def close(self) -> None:
-        self._lock.close()
+        self._held.close()
 
 
 def _create(config: Config) -> Path:

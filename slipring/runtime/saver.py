@@ -1,6 +1,8 @@
 """Writing a learner's checkpoints, and restoring a learner from them."""
 
 import copy
+import errno
+import itertools
 import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,10 +12,13 @@ from typing import Any
 from slipring.learner.learner import DivergedError, Learner
 from slipring.learner.progress import Progress
 from slipring.policies.networks import Tensors
-from slipring.runtime import checkpoints
+from slipring.runtime import checkpoints, recovery
 from slipring.runtime.checkpoints import CHUNK_BYTES, Segment
 
 KEEP_LATEST = 3
+# Damage costs a whole block of rows, and each block is a line in every manifest that lists it.
+MOST_BLOCKS, LEAST_BLOCK_BYTES = 64, 4096
+FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Saver:
@@ -31,23 +36,22 @@ class Saver:
         self._thread = ThreadPoolExecutor(1)
 
     def restore(self, warn: Callable[[str], None]) -> bool:
-        """Bring the learner to the run's newest usable checkpoint. False if it has none."""
+        """Bring the learner to the newest that is intact. False if the run has no checkpoint."""
         if (self._root / "draft").exists():
             warn("an unfinished save was found, and is left out")
         if not checkpoints.folders(self._run_dir):
             return False
         learner, updater = self._learner, self._learner.updater
-        checkpoint, state, segments = checkpoints.newest_usable(self._run_dir, warn)
-        if segments == checkpoint.segments:
-            updater.start_at(checkpoint.held.start)
-            self._segments = segments
-        for rows in checkpoint.rows(segments):
+        checkpoint, spans = recovery.newest_rows(self._run_dir, warn)
+        state, learner.progress = recovery.newest_state(self._run_dir, checkpoint, warn)
+        lost = len(checkpoint.held) - sum(len(span.numbers) for span in spans)
+        updater.start_at(checkpoint.held.start)
+        for rows in checkpoint.rows(spans):
             updater.add(rows)
         updater.restore(state)
-        learner.progress = checkpoint.progress
-        damaged = len(checkpoint.held) - sum(len(checkpoint.held_in(s)) for s in segments)
-        learner.progress.rows_ingested -= min(damaged, learner.progress.rows_ingested)
-        warn(f"Resuming from checkpoint {checkpoint.folder.name}.")
+        # After a loss the rows have new numbers, so the next save writes them all again.
+        self._segments = [] if lost else checkpoint.segments
+        learner.progress.rows_ingested -= min(lost, learner.progress.rows_ingested)
         return True
 
     def save(self) -> Future[None]:
@@ -61,6 +65,8 @@ class Saver:
                 raise DivergedError(name, learner.progress.updates)
         held = range(replay.first, replay.written)
         kept = [s for s in self._segments if s.first + s.count > held.start]
+        # Rows whose file has been deleted or cut short are still in memory.
+        kept = list(itertools.takewhile(self._is_on_disk, kept))
         replay.needed_from = max([held.start, *(s.first + s.count for s in kept)])
         new = range(replay.needed_from, held.stop)
         return self._thread.submit(self._write, state, copy.copy(learner.progress), held, kept, new)
@@ -68,6 +74,7 @@ class Saver:
     def _write(
         self, state: Tensors, progress: Progress, held: range, segments: list[Segment], new: range
     ) -> None:
+        keep = KEEP_LATEST
         try:
             (self._root / "replay").mkdir(parents=True, exist_ok=True)
             name = checkpoints.next_name(self._root)
@@ -75,33 +82,51 @@ class Saver:
                 segments.append(self._write_rows(f"{name}.rows", new))
             checkpoints.commit(self._root / name, self._stored, progress, state, held, segments)
             self._segments = segments
+        except OSError as error:
+            if error.errno in FULL:
+                # The newest is worth more than those before it.
+                keep = 1
+            raise
         finally:
             self._release(None)
-            self._prune()
+            self._prune(keep)
 
     def _write_rows(self, name: str, numbers: range) -> Segment:
-        path, updater, crc = self._root / "replay" / name, self._learner.updater, 0
-        stride = max(1, CHUNK_BYTES // updater.replay.row_bytes)
+        path, updater, crc32s = self._root / "replay" / name, self._learner.updater, []
+        width = updater.replay.row_bytes
+        block_rows = max(-(-len(numbers) // MOST_BLOCKS), -(-LEAST_BLOCK_BYTES // width))
+        stride = max(1, CHUNK_BYTES // width)
         with path.open("wb") as file:
-            for start in numbers[::stride]:
-                stop = min(start + stride, numbers.stop)
-                chunk = updater.read(start, stop).numpy().data
-                self._release(stop)
-                file.write(chunk)
-                crc = zlib.crc32(chunk, crc)
+            for first in numbers[::block_rows]:
+                end, crc = min(first + block_rows, numbers.stop), 0
+                for start in range(first, end, stride):
+                    chunk = updater.read(start, stop := min(start + stride, end)).numpy().data
+                    self._release(stop)
+                    file.write(chunk)
+                    crc = zlib.crc32(chunk, crc)
+                crc32s.append(crc)
         self._release(None)
         checkpoints.sync(path, path.parent)
-        return Segment(file=name, first=numbers.start, count=len(numbers), crc32=crc)
+        return Segment(
+            file=name, first=numbers.start, count=len(numbers), block_rows=block_rows, crc32s=crc32s
+        )
+
+    def _is_on_disk(self, segment: Segment) -> bool:
+        path, width = self._root / "replay" / segment.file, self._learner.updater.replay.row_bytes
+        return path.is_file() and path.stat().st_size == segment.count * width
 
     def _release(self, needed_from: int | None) -> None:
         self._learner.updater.replay.needed_from = needed_from
         self._wake()
 
-    def _prune(self) -> None:
+    def _prune(self, keep: int) -> None:
         """Keep the latest few with their replay, and the best one's state."""
         known = list(checkpoints.readable(self._run_dir))
-        latest = known[:KEEP_LATEST]
+        latest = known[:keep]
         kept = {c.folder for c in (*latest, *checkpoints.best_first(known)[:1])}
+        if keep < KEEP_LATEST:
+            # Nothing has just been written, so the newest weights may be damaged ones.
+            kept |= {c.folder for c, _ in itertools.islice(checkpoints.with_state(known, print), 1)}
         used = {c.path_of(segment) for c in latest for segment in c.segments}
         used |= {self._root / "replay" / segment.file for segment in self._segments}
         checkpoints.keep_only(self._root, kept)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from slipring.learner.team import Follower, Leader
 from slipring.learner.updater import Updater, UpdaterPlan
 from slipring.runtime.checkpoints import CheckpointError
 from slipring.runtime.initial_replay import InitialReplay
-from slipring.runtime.saver import Saver
+from slipring.runtime.saver import FULL, Saver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,14 +123,31 @@ class Trainer:
         self._saving, self._next_save = None, time.monotonic() + self._plan.checkpoint_interval_s
 
     def _save_at_end(self) -> None:
-        self._report("state", state="saving")
+        self._wait_for_save()
         self._collect_save()
-        try:
+        # A save that finds the disk full makes room for the next.
+        for last in (False, True):
             if self._saved != self._position():
-                self._saver.save().result()
-        except OSError as error:
-            raise FinalSaveError(f"the last checkpoint could not be saved: {error}") from error
+                self._saving = self._saver.save()
+                self._wait_for_save()
+                try:
+                    self._saving.result()
+                    break
+                except OSError as error:
+                    if last or error.errno not in FULL:
+                        cause = f"the last checkpoint could not be saved: {error}"
+                        raise FinalSaveError(cause) from error
         self.finished = True
+
+    def _wait_for_save(self) -> None:
+        """Reports for as long as the save gets on, so that only a stuck one counts as a hang."""
+        replay = self._learner.updater.replay
+        self._report("state", state="saving")
+        while self._saving is not None and not self._saving.done():
+            reached = replay.needed_from
+            wait([self._saving], 1.0)
+            if replay.needed_from != reached:
+                self._report("state", state="saving")
 
     def stats(self) -> dict[str, Any]:
         return self._learner.stats()

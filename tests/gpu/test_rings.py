@@ -68,13 +68,13 @@ def test_a_nan_never_reaches_the_replay(run_dir, gpu, monkeypatch):
     monkeypatch.setattr(
         counting, "reward", lambda _, episode, step: np.nan if episode == 6 else 1.0
     )
-    with pytest.raises(RunFailed, match=r"collector-0, environment \d: reward is not finite"):
-        launch(on_device(run_dir, "counting:OnTensors", mode="serial"))
+    summary = launch(on_device(run_dir, "counting:OnTensors", mode="serial", max_bad_share=0.1))
+    assert summary["episodes_dropped"] >= 4 and summary["rows_lost"] == 0
     assert (load_replay(run_dir).reward == 1).all() and list(run_dir.glob("logs/*.npz"))
 
 
 @pytest.mark.simulated_cuda
-def test_a_step_reads_no_value_from_the_gpu(run_dir, monkeypatch):
+def test_a_step_reads_one_flag_from_the_gpu(run_dir, monkeypatch):
     tree = {"name": "td3", "n_step": 2, "replay_ingress_depth": 16, "device": "cuda"}
     with simulated():
         parts = Parts(run_dir, "tasks:tensor_pendulum", {"device": "cuda"}, **tree)
@@ -83,11 +83,10 @@ def test_a_step_reads_no_value_from_the_gpu(run_dir, monkeypatch):
         exhaust(*workers)
         parts.channels.credit.array()[:] = 56
         # Reading a value waits for its whole stream. The rings wait only for their own events.
-        monkeypatch.setattr(torch.cuda.Stream, "synchronize", lambda _: 1 / 0)
+        reads, wait = [], torch.cuda.Stream.synchronize
+        monkeypatch.setattr(torch.cuda.Stream, "synchronize", lambda s: reads.append(wait(s)))
         exhaust(*workers)
-        assert parts.channels.ingress[0].counts().rows_published == 52
-        with pytest.raises(ZeroDivisionError):
-            torch.ones((), device="cuda").item()
+        assert parts.channels.ingress[0].counts().rows_published == 52 and len(reads) == 12
 
 
 @pytest.mark.parametrize("name", ["collector-1", "inference", "learner"])

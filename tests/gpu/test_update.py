@@ -8,7 +8,7 @@ import torch
 from slipring import launch, load_policy, load_replay
 from slipring.learner.replay import Share
 from slipring.learner.team import Leader
-from slipring.runtime import checkpoints
+from slipring.runtime import checkpoints, recovery
 from tests.counting import check_rows
 from tests.parts import UPDATES, Parts, filled_updater, random_rows
 from tests.runs import config
@@ -74,7 +74,7 @@ def repeated(folder, name, **keys):
     tree["env"]["device"] = "cuda" if "factory" in REPEATED[name] else "cpu"
     summary = launch(tree)
     checkpoint = next(checkpoints.readable(folder))
-    rows = torch.cat(list(checkpoint.rows(checkpoint.segments)))
+    rows = torch.cat(list(checkpoint.rows(recovery.newest_rows(folder, pytest.fail)[1])))
     return checkpoint.state(), rows, summary["mean_return"]
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import threading
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 from slipring import ConfigError, launch, load_policy, load_replay
+from slipring.cli.launch_runtime import main
 from slipring.runtime import checkpoints
 from tests.counting import check_rows
 from tests.parts import Parts, exhaust
@@ -89,7 +91,7 @@ def test_training_goes_on_during_a_save_but_spares_the_rows_that_it_needs(run_di
     exhaust(trainer, *others)
     assert (len(held), written, replay.written) == (16, 68, 200)
     saved = next(checkpoints.readable(run_dir))
-    assert torch.equal(torch.cat(list(saved.rows(saved.segments))), held)
+    assert torch.equal(torch.cat(list(saved.rows(saved.intact(*saved.segments)))), held)
 
 
 def test_a_save_writes_only_new_rows_and_old_checkpoints_go(run_dir):
@@ -113,33 +115,76 @@ def test_the_best_checkpoint_outlives_later_ones(run_dir, monkeypatch):
     assert not torch.equal(actions[1], actions[-1])
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "000002/state.safetensors",
-        "000002/manifest.json",
-        "000002/manifest.crc32",
-        "replay/000002.rows",
-    ],
-)
-def test_after_a_flipped_byte_the_previous_checkpoint_is_used(run_dir, capfd, name):
+@pytest.mark.parametrize("name", ["manifest.json", "manifest.copy", "manifest.crc32"])
+def test_one_damaged_file_of_a_manifest_costs_nothing(run_dir, name):
     grow(run_dir, 100, 200)
-    flip(run_dir / "checkpoints" / name)
-    with pytest.warns(UserWarning, match="trying the checkpoint before it"):
-        assert len(load_replay(run_dir)) == 100
-    summary = grow(run_dir, 300)
-    assert "trying the checkpoint before it" in capfd.readouterr().err
-    assert (summary["rows_lost"], summary["env_steps"], summary["updates"]) == (100, 400, 65)
-    assert len(check_rows(load_replay(run_dir))) == 8
+    flip(run_dir / "checkpoints/000002" / name)
+    assert grow(run_dir, 300)["rows_lost"] == 0 and len(load_replay(run_dir)) == 300
 
 
-def test_damage_that_all_checkpoints_share_costs_only_those_rows(run_dir, capfd):
+def test_damaged_weights_cost_only_their_updates(run_dir, capfd):
     grow(run_dir, 100, 200)
-    flip(run_dir / "checkpoints/replay/000001.rows")
+    flip(run_dir / "checkpoints/000002/state.safetensors")
     summary = grow(run_dir, 300)
-    assert "without its damaged rows" in capfd.readouterr().err
+    assert "Resuming from checkpoint 000001" in capfd.readouterr().err
+    assert (summary["rows_lost"], summary["env_steps"], summary["updates"]) == (0, 300, 65)
+    assert next(checkpoints.readable(run_dir)).state()["step"] == 65
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
+def test_damaged_rows_cost_only_themselves_and_never_the_newest_weights(
+    run_dir, capfd, monkeypatch, damage
+):
+    # The first checkpoint is the best, and the only one that outlives the damage whole.
+    with monkeypatch.context() as early:
+        early.setattr("tests.counting.reward", lambda *_: 9.0)
+        grow(run_dir, 100)
+    grow(run_dir, 500, 600, 700, 800)
+    before, weights = load_replay(run_dir), next(checkpoints.readable(run_dir)).state()
+    path = run_dir / "checkpoints/replay/000002.rows"
+    if damage == "flip":
+        flip(path)
+    elif damage == "cut":
+        path.write_bytes(path.read_bytes()[:-1])
+    else:
+        path.unlink()
+    with pytest.warns(UserWarning, match="are damaged or missing"):
+        kept = load_replay(run_dir)
+    lost = 800 - len(kept)
+    assert lost == 400 if damage == "delete" else 0 < lost < 50
+    summary = grow(run_dir, 840, learning_rate=1e-30)
+    assert f"{lost} of the 800 rows" in capfd.readouterr().err
     assert_books_balance(summary)
-    assert (summary["rows_lost"], summary["updates"], len(load_replay(run_dir))) == (100, 65, 200)
+    assert (summary["rows_lost"], summary["updates"]) == (lost, 200)
+    after = next(checkpoints.readable(run_dir)).state()
+    assert after["actor.0.weight"].equal(weights["actor.0.weight"])
+    assert load_replay(run_dir).action[:-40].equal(kept.action)
+    assert kept.action[-300:].equal(before.action[-300:])
+
+
+def test_a_run_goes_on_in_its_renamed_folder(run_dir, tmp_path):
+    with Launcher(config(run_dir, total_steps=10**9, checkpoint_interval_s=0.5)) as run:
+        run.health()
+        run.run_dir = run_dir.rename(tmp_path / "renamed")
+        with pytest.raises(ConfigError, match="another run is using"):
+            grow(run.run_dir, 100)
+        os.kill(run.health()["by_name"]["learner"]["pid"], signal.SIGKILL)
+        since = run.health(lambda health: health["restarts"])
+        run.health(lambda health: health["updates"] > since["updates"] + 50)
+        run.process.terminate()
+        summary = run.finish(143)
+    assert not run_dir.exists() and summary["run_dir"] == str(run.run_dir)
+    assert len(load_replay(run.run_dir)) == summary["rows_ingested"]
+
+
+def test_a_disk_that_is_too_small_is_refused_and_a_dry_run_shows_why(tmp_path, monkeypatch, capfd):
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=2**22))
+    words = ["--config", "pendulum", f"training.run_dir={tmp_path}/run", "training.total_steps=1e6"]
+    assert main(words) == main([*words, "--dry-run"]) == 2
+    out, err = capfd.readouterr()
+    assert "Disk budget" in out and "the saved replay" in out and not any(tmp_path.iterdir())
+    assert err.count("on disk, which has 4.0 MiB free") == 2
 
 
 def test_a_run_with_no_intact_checkpoint_is_not_started_afresh(run_dir):
@@ -176,7 +221,7 @@ def test_a_full_disk_costs_one_save_and_the_run_says_so(run_dir):
 
 def test_a_failed_last_save_fails_the_run(run_dir):
     grow(run_dir, 100)
-    (run_dir / "checkpoints/replay/000002.rows").symlink_to("/dev/full")
+    (run_dir / "checkpoints/draft").touch()
     with Launcher(config(run_dir), "--resume") as run:
         assert run.finish(1)["rows_lost"] == 100
     assert "last checkpoint could not be saved" in run.console and len(load_replay(run_dir)) == 100
@@ -228,9 +273,9 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(run_dir):
     text = json.dumps({"format_version": checkpoints.FORMAT_VERSION + 1}).encode()
     (folder / "manifest.json").write_bytes(text)
     (folder / "manifest.crc32").write_text(str(zlib.crc32(text)))
-    with pytest.raises(checkpoints.CheckpointError, match="format version 3"):
+    with pytest.raises(checkpoints.CheckpointError, match="upgrade it"):
         load_policy(run_dir)
-    with pytest.raises(ConfigError, match="format version 3"):
+    with pytest.raises(ConfigError, match="upgrade it"):
         grow(run_dir, 300)
 
 
