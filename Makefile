@@ -9,6 +9,8 @@ OLDEST := .venv-oldest
 LOWEST := grep -oP '"\K[\w-]+(\[\w+\])?>=[\d.]+' pyproject.toml | sed -E 's/(\[.*\])?>=(.*)/==\2.*/'
 # A network of its own, with no route out, whose processes all end with the command.
 ISOLATED := unshare --map-root-user --net --pid --mount-proc --kill-child
+# The tests start hundreds of processes, and each would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup run test oldest-test cluster-test gpu-check gpu-wheels mjlab-check bench cluster-bench ip
 

@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -164,6 +166,11 @@ class Faulty(Counting):
         if multiprocessing.parent_process():
             time.sleep(build_s)
 
+    def _slow_reset(self, **keys):
+        while not Path(self.claims, "go on").exists():
+            time.sleep(0.05)
+        return super().reset(**keys)
+
     def _claim(self):
         for index, fault in enumerate(self.faults):
             try:
@@ -181,16 +188,16 @@ class Faulty(Counting):
         match self._claim() if self.left == 0 else None:
             case "raise":
                 raise RuntimeError("the gearbox jammed \x1b[2J")
+            case "quit":
+                sys.exit("the gearbox jammed \x1b[2J")
+            case "slow reset":
+                self.reset = self._slow_reset
             case "hang":
                 time.sleep(3600)
             case "exit":
                 os._exit(0)
-            case "nan observation":
-                observation["x"][0] = np.nan
             case "nan reward":
                 reward = np.nan
-            case "huge reward":
-                reward = 1e30
             case "die in mid-write":
                 from slipring.ipc.ingress import IngressWriter
 
@@ -200,6 +207,15 @@ class Faulty(Counting):
 
                 checkpoints.sync = lambda *paths: paths[-1].name == "draft" and _die()
         return observation, reward, *rest
+
+
+class Detaching(Echo):
+    """Starts a helper with no parent, session or variables of ours, and notes its process id."""
+
+    def __init__(self, folder):
+        super().__init__()
+        script = f"/bin/sleep 600 & : >{folder}/$!"
+        subprocess.run(["/bin/sh", "-c", script], start_new_session=True, env={}, check=True)
 
 
 def _die(*_):

@@ -76,7 +76,7 @@ class Channels:
         # actions come from the policy yet.
         self.credit = arena.reserve((len(envs),), "int64")
         self.use_policy = arena.reserve((1,), "int64")
-        # From the relay: the nodes that are out of reach, whose credit others may use.
+        # From the supervisor, or the relay: those who are silent, whose credit others may use.
         self.absent = arena.reserve((len(envs),), "bool")
         # From the supervisor. A level and not a message, so that a replacement cannot miss it.
         self.phase = arena.reserve((1,), "int64")
@@ -94,6 +94,11 @@ class Channels:
         shared[:] = credit
         for bell in {bell for bell, old, new in changes if new != old}:
             bell.ring()
+
+    def mark_absent(self, absent: list[bool]) -> None:
+        if (shared := self.absent.array()).tolist() != absent:
+            shared[:] = absent
+            self.learner_bell.ring()
 
     def with_fill(self, processes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Add to each collector's health how many slots it has, and how many are in use."""

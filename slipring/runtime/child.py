@@ -1,13 +1,15 @@
 """What a spawned process does, from its first line to its exit."""
 
+import contextlib
 import faulthandler
+import logging
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from slipring.ipc.control import Outbox
@@ -18,7 +20,7 @@ from slipring.runtime.worker import Job, Pulse, drive
 DUMP_SIGNAL = signal.SIGUSR2
 
 
-def main(jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path) -> None:
+def main(jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path | None) -> None:
     """Run the first job on the main thread, and any others on threads beside it."""
     parent = multiprocessing.parent_process()
     assert parent is not None
@@ -29,7 +31,8 @@ def main(jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path) -> Non
         signal.signal(number, lambda *_: None)
     os.register_at_fork(after_in_child=_restore_termination)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    with log.open("ab") as file:
+    # With no log to be had, its output goes where the launcher's does.
+    with contextlib.suppress(OSError), (log or Path("/dev/stderr")).open("ab") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
     sys.stdout = sys.stderr
@@ -54,6 +57,17 @@ def _restore_termination() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+@contextlib.contextmanager
+def _logging_information(job: Job) -> Iterator[None]:
+    """Show an environment's `logger.info`, unless it sets logging up itself while it is built."""
+    if wanted := job.role in ("collector", "evaluator"):
+        logging.root.setLevel(logging.INFO)
+        logging.lastResort = logging.StreamHandler()
+    yield
+    if wanted:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+
 def _run(
     job: Job, address: Descriptor, epoch: int, turn: threading.Lock, built: threading.Barrier
 ) -> None:
@@ -63,7 +77,7 @@ def _run(
             # Asking first settles this thread's count, which would else follow another thread's.
             torch.get_num_threads()
             torch.set_num_threads(job.threads)
-        with turn:
+        with turn, _logging_information(job):
             pulse = Pulse(job, outbox)
         built.wait()
         drive(pulse, job.bell)

@@ -12,6 +12,7 @@ from slipring.configs import TrainingConfig
 from slipring.health.roster import Roster
 from slipring.health.workers import WorkerHealth
 from slipring.ipc.control import Inbox, Record
+from slipring.ipc.family import Family
 from slipring.runtime.process import Process
 from slipring.runtime.restarts import STOPPED_S, RestartPolicy
 from slipring.runtime.worker import HEARTBEAT_S, Job
@@ -20,6 +21,8 @@ PASS_S = 0.05
 # How long a last record may trail its sender's exit.
 LAST_WORDS_S = 0.5
 
+# A collector that has been silent for so long is named, and others may take its share of steps.
+SILENT_S, SILENT_AT_START_S = 4.0, 60.0
 _SLOW = "If it was only slow, raise training.hang_timeout_s."
 
 
@@ -28,7 +31,8 @@ class Listener(Protocol):
 
     def receive(self, record: Record) -> None: ...
     def notice(self, text: str) -> None: ...
-    def log(self, name: str) -> Path: ...
+    def log(self, name: str) -> Path | None:
+        """Where a process's output goes. None leaves it with this process's."""
 
 
 @dataclass(kw_only=True)
@@ -36,6 +40,8 @@ class _Life:
     process: Process
     # Its workers, the main one first.
     names: list[str]
+    # What all that it starts is known by.
+    mark: int
     stopped_s: float = 0.0
     exited_s: float = 0.0
 
@@ -53,6 +59,8 @@ class Post:
     lives: list[_Life] = field(default_factory=list)
     epoch: int = -1
     start_at: float = 0.0
+    # The longest silence that has been named.
+    named_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,8 @@ class Failure:
 
 
 class Crew:
-    def __init__(self, training: TrainingConfig, listener: Listener) -> None:
+    def __init__(self, training: TrainingConfig, listener: Listener, family: Family) -> None:
+        self._family = family
         self._training, self._listener, self._roster = training, listener, listener.roster
         self._inbox, self._before = Inbox(), time.monotonic()
         self.posts: list[Post] = []
@@ -83,6 +92,23 @@ class Crew:
     def state(self, post: Post) -> str:
         return self._roster.workers[post.names[0]].state if post.lives else "ended"
 
+    def slowest_step_s(self, post: Post) -> float:
+        return self._roster.workers[post.names[0]].slowest_step_s
+
+    def is_silent(self, post: Post) -> bool:
+        return bool(post.lives) and self._roster.workers[post.names[0]].late
+
+    def _name_silence(self, post: Post, worker: WorkerHealth) -> None:
+        """A silence like an earlier one, such as each reset's, is not named again."""
+        limit = SILENT_AT_START_S if worker.state == "starting" else SILENT_S
+        worker.late = worker.silent_s > limit
+        if worker.late and worker.silent_s > 2 * max(post.named_s, worker.slowest_step_s):
+            post.named_s = worker.silent_s * 4
+            self._listener.notice(
+                f"{worker.name} has been silent for {worker.silent_s:.0f} s, in its environments' "
+                "code. The others go on."
+            )
+
     def start_missing(self) -> None:
         for post in self.posts:
             if not post.lives and time.monotonic() >= post.start_at:
@@ -90,7 +116,8 @@ class Crew:
                 for jobs in post.jobs(post.epoch):
                     log = self._listener.log(jobs[0].name)
                     process = Process(jobs, self._inbox.address, post.epoch, log)
-                    post.lives.append(_Life(process=process, names=[job.name for job in jobs]))
+                    mark, names = self._family.adopt(process.pid), [job.name for job in jobs]
+                    post.lives.append(_Life(process=process, names=names, mark=mark))
                     for job in jobs:
                         self._roster.started(job.name, job.role, process.pid, post.epoch)
 
@@ -143,12 +170,14 @@ class Crew:
         # A follower waits for its leader in silence, and one that hangs silences the leader.
         if stopped or life is not post.lives[0]:
             return None
+        if worker.role in ("collector", "evaluator"):
+            self._name_silence(post, worker)
         # Threads share the GIL and the GPU, so one's slow step holds up the others.
         slowest = max(each.slowest_step_s for each in workers)
         for each in [worker, *(thread for thread in workers[1:] if thread.state != "ended")]:
             role = each.role if each is worker else "thread"
             if each.silent_s > post.policy.patience(role, each.state, slowest, now):
-                post.policy.hung(now)
+                post.policy.hung(now, each.silent_s)
                 for member in post.lives:
                     member.process.dump_stacks()
                 who = "" if each is worker else f"has a thread, {each.name}, that "
@@ -171,7 +200,9 @@ class Crew:
     def vacate(self, post: Post) -> None:
         if post.lives:
             while post.lives:
-                post.lives.pop().process.end()
+                life = post.lives.pop()
+                life.process.end()
+                self._family.end(life.mark)
             for name in post.names:
                 self._roster.ended(name)
             post.vacated()

@@ -11,6 +11,9 @@ from typing import Any
 from slipring.collectors.collector import Collector
 from slipring.collectors.group import CollectorPlan
 from slipring.collectors.seeds import Seeds, pair
+from slipring.envs.checked import BadStepsError
+from slipring.envs.protocol import ProtocolError
+from slipring.envs.scoring import envs_for
 from slipring.health.trace import SUFFIX
 from slipring.inference.acting import PolicyPlan
 from slipring.inference.server import InferenceServer, ServerPlan
@@ -24,6 +27,9 @@ from slipring.runtime.evaluator import Evaluator, EvaluatorPlan
 from slipring.runtime.plan import Plan
 from slipring.runtime.trainer import FATAL, Trainer, TrainerPlan, follow
 from slipring.runtime.worker import Builder, Job
+
+# What a new collector would only meet again.
+ENV_FAULTS = (BadStepsError, ProtocolError)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +58,10 @@ class Jobs:
             total_steps=plan.config.training.total_steps,
         )
 
+    def _among_logs(self, name: str) -> Path | None:
+        """A node keeps no files."""
+        return self._run_dir / "logs" / name if self._site.life is None else None
+
     def _job(
         self,
         name: str,
@@ -63,13 +73,12 @@ class Jobs:
         fatal: tuple[type[BaseException], ...] = (SharingError,),
     ) -> Job:
         name = self._site.prefix + name
-        trace = self._run_dir / "logs" / f"{name}{SUFFIX}"
         return Job(
             name=name,
             role=role,
             build=Builder(worker, part, self._channels),
             bell=bell,
-            trace=trace if self._plan.config.training.trace else None,
+            trace=self._among_logs(f"{name}{SUFFIX}") if self._plan.config.training.trace else None,
             threads=threads,
             fatal=fatal,
         )
@@ -93,9 +102,10 @@ class Jobs:
             metrics_interval=plan.settings.collector_metrics_interval,
             reproducible=self._reproducible,
             seeds=Seeds(seed=seed, launch=self._launch, epoch=life, num_envs=algo.num_envs),
-            evidence=self._run_dir / "logs" / f"{name}-bad-step-{self._launch}-{epoch}.npz",
+            evidence=self._among_logs(f"{name}-bad-step-{self._launch}-{epoch}.npz"),
         )
-        return self._job(name, "collector", Collector, part, self._channels.collector_bells[index])
+        bell, fatal = self._channels.collector_bells[index], (SharingError, *ENV_FAULTS)
+        return self._job(name, "collector", Collector, part, bell, fatal=fatal)
 
     def collector_alone(self, index: int, epoch: int) -> list[list[Job]]:
         return [[self.collector(index, epoch)]]
@@ -170,6 +180,7 @@ class Jobs:
             pacing=self._pacing,
             interval=training.eval_interval,
             episodes=training.eval_episodes,
+            envs=envs_for(training.eval_episodes, plan.envs_per_process),
             max_steps=training.eval_max_steps,
             seed=training.seed,
             run_dir=self._run_dir,

@@ -3,17 +3,19 @@
 import contextlib
 import signal
 import time
-from collections.abc import Sequence
+from multiprocessing import resource_tracker
 from typing import Any
 
+from slipring.collectors.seeds import GlobalGenerators
 from slipring.configs import Config
-from slipring.configs.loader import Source, blame, load_config
-from slipring.runtime import checkpoints, describe
+from slipring.configs.loader import Overrides, Source, blame, load_config
+from slipring.ipc.family import Family
+from slipring.runtime import checkpoints, describe, machine, stored_env
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.monitor import Monitor
 from slipring.runtime.outcome import Outcome
 from slipring.runtime.plan import make_plan
-from slipring.runtime.resume import check_fits
+from slipring.runtime.resume import check_fits, trained_layout
 from slipring.runtime.run_directory import RunDirectory
 from slipring.runtime.serial import SerialRun
 from slipring.runtime.supervisor import Supervisor
@@ -30,14 +32,12 @@ class RunFailed(RuntimeError):  # noqa: N818
         return str(self.summary["error"])
 
 
-def launch(
-    config: Source, overrides: Sequence[str] = (), *, resume: bool = False
-) -> dict[str, Any]:
+def launch(config: Source, overrides: Overrides = (), *, resume: bool = False) -> dict[str, Any]:
     """Train, and return the summary.
 
     `config` is a preset's name, a path, a `Config` or a mapping; `overrides` are `key=value`
-    strings. Raises `ConfigError` before anything starts, and `RunFailed` if training fails. A
-    signal first saves the run and then has its usual effect, so Ctrl-C ends a sweep too.
+    strings, or a dict. Raises `ConfigError` before anything starts, and `RunFailed` if training
+    fails. A signal first saves the run and then has its usual effect, so Ctrl-C ends a sweep too.
     """
     with blame(config, overrides):
         summary = train(load_config(config, overrides), resume=resume)
@@ -51,9 +51,18 @@ def launch(
 def train(config: Config, *, resume: bool) -> dict[str, Any]:
     """Run to any end, and return the summary."""
     began = time.monotonic()
-    plan = make_plan(config)
     outcome = Outcome()
     with contextlib.ExitStack() as stack:
+        # Environments that are built in this process may seed them.
+        stack.callback(GlobalGenerators().restore)
+        # Before any mark, since it serves the whole process.
+        resource_tracker.ensure_running()
+        family = stack.enter_context(contextlib.closing(Family()))
+        with family.adopting_children():
+            plan = make_plan(config, trained_layout(config, resume=resume))
+        files, serial = stored_env.files_of(plan.source), config.training.mode == "serial"
+        processes = 0 if plan.node_cpus else plan.num_collectors
+        stack.enter_context(machine.open_files_for(processes + len(plan.learner_devices) + 2))
         stack.enter_context(outcome.catching_signals())
         run_dir = stack.enter_context(contextlib.closing(RunDirectory(config, resume=resume)))
         check_fits(plan, run_dir.path)
@@ -61,15 +70,19 @@ def train(config: Config, *, resume: bool) -> dict[str, Any]:
             # Now, so that rows which do not fit are a config error.
             plan.initial_replay.rows()
         channels = stack.enter_context(contextlib.closing(plan.allocate()))
-        run_dir.begin(describe.as_json(plan))
+        run_dir.begin(describe.as_json(plan), files)
         monitor = Monitor(run_dir, channels, plan.config, describe.headline(plan), began)
         monitor.notice(describe.headline(plan))
         if config.training.compile == "auto" and not plan.compile:
             monitor.notice("No C++ compiler was found. With one, updates are about twice as fast.")
+        for name in plan.source.ignored:
+            monitor.notice(f"Observation {name!r} is not an array, so no network reads it.")
         jobs = Jobs(plan, channels, run_dir.path, run_dir.launch)
-        host = SerialRun if config.training.mode == "serial" else Supervisor
         try:
-            host(plan, channels, jobs, monitor, outcome).run()
+            if serial:
+                SerialRun(plan, channels, jobs, monitor, outcome).run(family)
+            else:
+                Supervisor(plan, channels, jobs, monitor, outcome, family).run()
         except KeyboardInterrupt:
             monitor.notice("Stopped at once; the last checkpoint stands.")
         except BaseException as error:

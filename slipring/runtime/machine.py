@@ -1,8 +1,12 @@
 """What `auto` means on this machine: device, precision, compiler, collectors and threads."""
 
+import contextlib
 import os
+import resource
 import shutil
+from collections.abc import Iterator
 
+import psutil
 import torch
 
 from slipring.configs import ConfigError, TrainingConfig
@@ -11,6 +15,8 @@ from slipring.configs import ConfigError, TrainingConfig
 WORK_A_THREAD = 20_000_000
 # Multiplications for each environment step above which collecting is a small part of a run.
 LEARNER_BOUND_WORK = 16_000_000
+# The launcher holds a doorbell, two pipes and a socket for each process, and some of its own.
+FILES_A_PROCESS, SPARE_FILES = 4, 64
 
 
 def learner_devices(training: TrainingConfig) -> tuple[str, ...]:
@@ -66,6 +72,31 @@ def num_collectors(training: TrainingConfig, num_envs: int, cores: int, env_devi
     if env_device != "cpu":
         return 1
     return min(num_envs, max(min(cores, 2), cores // 2))
+
+
+def node_collectors(training: TrainingConfig, envs: int, cores: int) -> int:
+    """A node takes as many of `training.num_collectors` as it has environments for."""
+    if isinstance(training.num_collectors, int):
+        return min(training.num_collectors, envs)
+    return num_collectors(training, envs, cores, "cpu")
+
+
+@contextlib.contextmanager
+def open_files_for(processes: int) -> Iterator[None]:
+    """Raise the limit on open files meanwhile, if a launcher of so many processes needs that."""
+    needed = psutil.Process().num_fds() + FILES_A_PROCESS * processes + SPARE_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if needed > hard:
+        raise ConfigError(
+            "training.num_collectors",
+            f"{processes} processes need {needed} open files, and the limit is {hard}; raise "
+            "`ulimit -n`, or lower this key",
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def learner_threads(

@@ -23,7 +23,9 @@ SPIN_COUNT = 10_000
 
 
 class Process:
-    def __init__(self, jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path) -> None:
+    def __init__(
+        self, jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path | None
+    ) -> None:
         context = torch.multiprocessing.get_context("spawn")
         # Not a daemon: those cannot have children, and many environments start some.
         self._process = context.Process(
@@ -33,7 +35,7 @@ class Process:
         variables = dict.fromkeys(pools, str(jobs[0].threads))
         variables["OPENBLAS_NUM_THREADS"] = "1"
         variables["GOMP_SPINCOUNT"] = os.environ.get("GOMP_SPINCOUNT", str(SPIN_COUNT))
-        with _inherited(variables), _without_main():
+        with _inherited(variables), _without_main(), _keeping_start_method():
             self._process.start()
         assert self._process.pid is not None
         self.pid, self.sentinel = self._process.pid, self._process.sentinel
@@ -83,6 +85,16 @@ def _inherited(variables: Mapping[str, str]) -> Iterator[None]:
             else:
                 os.environ[name] = value
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextlib.contextmanager
+def _keeping_start_method() -> Iterator[None]:
+    """Spawning settles the process's default, after which the user could not choose one."""
+    before = torch.multiprocessing.get_start_method(allow_none=True)
+    try:
+        yield
+    finally:
+        torch.multiprocessing.set_start_method(before, force=True)
 
 
 @contextlib.contextmanager

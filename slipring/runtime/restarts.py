@@ -9,9 +9,18 @@ WINDOW_S = 600.0
 # A process that a signal has stopped is not slow: it is not running at all.
 STOPPED_S = 1.5
 
-# For other roles it is a minute. A thread gets longer than a process: its learner goes with it.
-_LEAST_PATIENCE_S = {"collector": 3.0, "inference": 2.5, "thread": 10.0, "node": 30.0}
-_UNLIMITED = ("starting", "compiling", "saving")
+# For other roles it is a minute. A thread gets longer than a process: its learner goes with it. An
+# environment may be slow for reasons of its own, and a false kill costs more than a late one.
+_LEAST_PATIENCE_S = {
+    "collector": 300.0,
+    "evaluator": 300.0,
+    "inference": 2.5,
+    "thread": 10.0,
+    "node": 30.0,
+}
+_UNLIMITED = ("starting", "compiling")
+# A save reports as it gets on, but flushing to a slow disk is one call.
+_SAVING_S = 600.0
 # Simulators compile kernels in their first step, and recorders finish files as they close.
 _GRACE_S = {"first step": 600.0, "closing": 30.0, "ended": 30.0}
 
@@ -29,14 +38,20 @@ class RestartPolicy:
         """The seconds of silence after which a worker in `state` is hung."""
         if state in _UNLIMITED:
             return math.inf
+        if state == "saving":
+            return _SAVING_S
         if not isinstance(self.hang_timeout_s, str):
             return self.hang_timeout_s
         # A hang that keeps coming back may be a rare slow step, so each one buys more time.
         repeats = sum(now - then < WINDOW_S for then in self._hangs)
         least = _LEAST_PATIENCE_S.get(role, 60.0) * 2 ** min(repeats, 8)
+        if state in ("closing", "ended"):
+            least = 0.0
         return float(max(least, 5 * slowest_step_s, _GRACE_S.get(state, 0.0)))
 
-    def hung(self, now: float) -> None:
+    def hung(self, now: float, silent_s: float = 0.0) -> None:
+        # Time spent waiting for it earns no restarts back.
+        self._failures = deque((then + silent_s, cause) for then, cause in self._failures)
         self._hangs.append(now)
 
     def failed(self, cause: str, now: float) -> float | None:

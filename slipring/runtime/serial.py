@@ -1,12 +1,16 @@
 """The whole run in the calling process, so that a breakpoint in an environment works."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
+from slipring.collectors.seeds import GlobalGenerators
 from slipring.ipc.channels import Channels, Phase
+from slipring.ipc.family import Family
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.monitor import Monitor
 from slipring.runtime.outcome import Outcome
@@ -26,8 +30,9 @@ class SerialRun:
         if plan.config.training.eval_interval:
             self._jobs.append(jobs.evaluator())
         self._live: dict[Job, Pulse | None] = {}
+        self._evaluators = GlobalGenerators()
 
-    def run(self) -> None:
+    def run(self, family: Family) -> None:
         threads, workers = torch.get_num_threads(), self._monitor.roster.workers
         learner = self._jobs[0]
         try:
@@ -35,7 +40,9 @@ class SerialRun:
                 self._monitor.roster.started(job.name, job.role, os.getpid(), 0)
                 if not self._outcome.cut_short:
                     self._live[job] = None
-                    self._turn(job)
+                    # No later, or a service that a sink starts would be ended with the run.
+                    with family.adopting_children():
+                        self._turn(job)
             while not self._outcome.cut_short and workers["learner"].state != "done":
                 self._pass()
             self._channels.enter(Phase.DRAIN)
@@ -61,10 +68,11 @@ class SerialRun:
         # The thread count can change how a product rounds, so it matches the other modes.
         torch.set_num_threads(job.threads)
         try:
-            if (pulse := self._live[job]) is None:
-                pulse = self._live[job] = Pulse(job, report)
-                pulse.start()
-            pulse.step()
+            with self._apart() if job.role == "evaluator" else contextlib.nullcontext():
+                if (pulse := self._live[job]) is None:
+                    pulse = self._live[job] = Pulse(job, report)
+                    pulse.start()
+                pulse.step()
             if pulse.worker.finished:
                 del self._live[job]
                 pulse.close()
@@ -74,6 +82,17 @@ class SerialRun:
             failure = self._monitor.roster.workers[job.name].failure
             assert failure is not None
             self._outcome.fail(f"{job.name} raised an error:\n{failure['traceback'].rstrip()}")
+
+    @contextlib.contextmanager
+    def _apart(self) -> Iterator[None]:
+        """Give the evaluator global generators of its own, as its process would have."""
+        collectors = GlobalGenerators()
+        self._evaluators.restore()
+        try:
+            yield
+        finally:
+            self._evaluators = GlobalGenerators()
+            collectors.restore()
 
     def _report(self, name: str, kind: str, **fields: Any) -> None:
         self._monitor.receive({"kind": kind, "name": name, "epoch": 0, **fields})

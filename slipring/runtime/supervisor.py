@@ -11,6 +11,7 @@ import math
 from functools import partial
 
 from slipring.ipc.channels import Channels, Phase
+from slipring.ipc.family import Family
 from slipring.runtime.crew import Crew, Failure, Post
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.monitor import Monitor
@@ -18,16 +19,25 @@ from slipring.runtime.outcome import Outcome
 from slipring.runtime.plan import Plan
 from slipring.runtime.worker import Job
 
-# How long an interrupted run waits for collectors to finish their step.
-DRAIN_S = 5.0
+# How long an interrupted run waits for collectors to finish their step; and the least that a
+# completed one waits for a silent collector.
+DRAIN_S, COMPLETED_DRAIN_S = 5.0, 20.0
 
 
 class Supervisor:
     def __init__(
-        self, plan: Plan, channels: Channels, jobs: Jobs, monitor: Monitor, outcome: Outcome
+        self,
+        plan: Plan,
+        channels: Channels,
+        jobs: Jobs,
+        monitor: Monitor,
+        outcome: Outcome,
+        family: Family,
     ) -> None:
         self._channels, self._monitor, self._outcome = channels, monitor, outcome
-        self._crew = crew = Crew(plan.config.training, monitor)
+        self._crew = crew = Crew(plan.config.training, monitor, family)
+        # In lock step the learner must wait, and on a cluster this is the relay's to say.
+        self._marks_absence = plan.config.training.mode == "async" and not plan.node_cpus
 
         def learners(epoch: int) -> list[list[Job]]:
             beside = [jobs.server()] if plan.inference_host == "thread" else []
@@ -61,6 +71,8 @@ class Supervisor:
                     crew.start_missing()
                 for failure in crew.watch():
                     self._failed(failure)
+                if self._marks_absence:
+                    self._channels.mark_absent([crew.is_silent(post) for post in self._collectors])
                 self._phase_s += crew.elapsed
                 self._monitor.tick()
 
@@ -81,7 +93,8 @@ class Supervisor:
         if self._phase == Phase.DRAIN:
             late = outcome.cut_short and self._phase_s > DRAIN_S
             for post in self._collectors:
-                if late or crew.state(post) == "starting":
+                waited = self._phase_s > max(COMPLETED_DRAIN_S, 2 * crew.slowest_step_s(post))
+                if late or (waited and crew.is_silent(post)) or crew.state(post) == "starting":
                     crew.vacate(post)
             if not any(post.lives for post in self._collectors):
                 self._enter(Phase.FINISH)

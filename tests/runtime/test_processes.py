@@ -1,5 +1,6 @@
 """Failures and signals, with real processes."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -33,7 +34,8 @@ def running_again(name, restarts):
 
 def test_a_hung_collector_and_one_killed_in_mid_write_are_named_and_replaced(run_dir, tmp_path):
     kwargs = {"faults": ["hang", "die in mid-write"], "claims": str(tmp_path), "at": 30}
-    with Launcher(config(run_dir, "tasks:Faulty", kwargs, n_step=2, **ENDLESS)) as run:
+    keys = {"n_step": 2, "hang_timeout_s": 3, **ENDLESS}
+    with Launcher(config(run_dir, "tasks:Faulty", kwargs, **keys)) as run:
         for name in ("collector-0", "collector-1"):
             health = run.health(running_again(name, 1))
         run.health(lambda later: later["updates"] > health["updates"] + 50)
@@ -103,10 +105,10 @@ def test_patience_has_no_limit_at_start_up_and_grows_for_slow_steps():
     policy = RestartPolicy(max_restarts=2, hang_timeout_s="auto")
     for state in ("starting", "compiling", "saving", "first step"):
         assert policy.patience("collector", state, 0.0, 0.0) > 180
-    assert policy.patience("collector", "running", 0.01, 0.0) == 3
-    assert policy.patience("collector", "running", 20.0, 0.0) == 100
+    assert policy.patience("collector", "running", 0.01, 0.0) == 300
+    assert policy.patience("collector", "running", 200.0, 0.0) == 1000
     policy.hung(0.0)
-    assert [policy.patience("collector", "running", 0.0, now) for now in (1, 1000)] == [6, 3]
+    assert [policy.patience("collector", "running", 0.0, now) for now in (1, 1000)] == [600, 300]
 
 
 def test_restarts_back_off_and_the_budget_comes_back_with_time():
@@ -117,7 +119,7 @@ def test_restarts_back_off_and_the_budget_comes_back_with_time():
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("raise", "RuntimeError: the gearbox jammed \\x1b[2J"), ("exit", "exited with code 0")],
+    [("quit", "SystemExit: the gearbox jammed \\x1b[2J"), ("exit", "exited with code 0")],
 )
 def test_a_crash_loop_ends_the_run_with_its_first_cause_and_keeps_the_data(run_dir, fault, words):
     tree = config(run_dir, "tasks:Faulty", {"faults": [fault]}, total_steps=10**9, max_restarts=2)
@@ -129,8 +131,8 @@ def test_a_crash_loop_ends_the_run_with_its_first_cause_and_keeps_the_data(run_d
 
 
 def test_a_diverging_learner_stops_the_run_and_leaves_the_last_good_checkpoint(run_dir):
-    launch(config(run_dir, "tasks:Faulty", {"faults": ["huge reward"], "at": 60}, mode="serial"))
-    tree = config(run_dir, "tasks:Faulty", {"faults": ["huge reward"], "at": 60}, **ENDLESS)
+    launch(config(run_dir, mode="serial"))
+    tree = config(run_dir, learning_rate=1e30, **ENDLESS)
     with Launcher(tree, "--resume") as run:
         summary = run.finish(1)
     assert "diverged" in run.console and (summary["restarts"], summary["updates"]) == (0, 40)
@@ -158,7 +160,8 @@ def test_no_process_or_memory_outlives_the_launcher(run_dir, tmp_path, number, t
             os.kill(health["by_name"]["collector-0"]["pid"], signal.SIGSTOP)
         (os.killpg if target == "group" else os.kill)(run.process.pid, number)
         for process in family if target == "everyone" else ():
-            process.send_signal(number)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
         wait_for(lambda: not any(map(is_alive, family)), seconds=10)
         if number != signal.SIGKILL:
             summary = run.finish(128 + number)
@@ -172,7 +175,7 @@ def test_no_process_or_memory_outlives_the_launcher(run_dir, tmp_path, number, t
 
 def test_an_interrupt_during_start_up_ends_the_run_at_once(run_dir):
     with Launcher(config(run_dir, "tasks:Faulty", {"build_s": 3600})) as run:
-        wait_for(lambda: len(run.descendants()) >= 4)
+        wait_for(lambda: len(run.descendants()) >= 5)
         os.killpg(run.process.pid, signal.SIGINT)
         assert run.finish(130, seconds=20)["env_steps"] == 0
     assert "Traceback" not in run.console
@@ -280,3 +283,51 @@ def test_launching_from_python_leaves_no_descriptor_mapping_or_handler(tmp_path)
     launch(config(tmp_path / "second"))
     assert all(a <= b for a, b in zip(traces()[:2], before[:2], strict=True))
     assert traces()[2:] == before[2:]
+
+
+def test_slow_resets_are_named_and_waited_for_while_the_others_go_on(run_dir, tmp_path):
+    kwargs = {"faults": ["slow reset"], "claims": str(tmp_path)}
+    with Launcher(config(run_dir, "tasks:Faulty", kwargs, **ENDLESS)) as run:
+        first = run.health(lambda h: any(p["state"] == "silent" for p in h["processes"]))
+        run.health(lambda later: later["updates"] > first["updates"] + 100)
+        (tmp_path / "go on").touch()
+        run.health(lambda health: all(p["state"] == "running" for p in health["processes"]))
+        summary = interrupt(run)
+    assert "has been silent for" in run.console
+    assert (summary["restarts"], summary["rows_lost"]) == (0, 0)
+    assert len(check_rows(load_replay(run_dir))) == 4
+
+
+@pytest.mark.parametrize(
+    ("mode", "number"),
+    [("async", signal.SIGTERM), ("async", signal.SIGKILL), ("serial", signal.SIGTERM)],
+)
+def test_an_environments_detached_helper_ends_with_its_collector(run_dir, tmp_path, mode, number):
+    def helpers():
+        found = [
+            psutil.Process(int(p.name)) for p in folder.iterdir() if psutil.pid_exists(int(p.name))
+        ]
+        return [process for process in found if is_alive(process)]
+
+    (folder := tmp_path / "helpers").mkdir()
+    keys = {"total_steps": 10**9, "num_envs": 1, "mode": mode}
+    with Launcher(config(run_dir, "tasks:Detaching", {"folder": str(folder)}, **keys)) as run:
+        health, before = run.health(), helpers()
+        # That of the launcher's look at the spaces, and the collector's.
+        assert len(before) == 2
+        if mode == "async":
+            os.kill(health["by_name"]["collector-0"]["pid"], signal.SIGKILL)
+            run.health(running_again("collector-0", 1))
+            assert sum(map(is_alive, before)) == 1
+        run.process.send_signal(number)
+        wait_for(lambda: not helpers(), seconds=30)
+
+
+def test_too_low_a_limit_on_open_files_is_raised_or_named(tmp_path):
+    keys = {"num_envs": 12, "num_collectors": 12}
+    soft = ["sh", "-c", 'ulimit -Sn 48 && exec "$@"', "sh"]
+    with Launcher(config(tmp_path / "soft", **keys), prefix=soft) as run:
+        assert run.finish()["restarts"] == 0
+    hard = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh"]
+    with Launcher(config(tmp_path / "hard", num_envs=64, num_collectors=64), prefix=hard) as run:
+        assert run.process.wait() == 2 and "raise `ulimit -n`" in run.console

@@ -1,7 +1,7 @@
 """A collector node: one machine's collectors and server, with this in the learner's place."""
 
 import dataclasses
-import tempfile
+import os
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from slipring.configs import resolve_inference_placement
+from slipring.data.scores import RecentScore, combine
 from slipring.health.roster import Roster
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase, split_evenly
 from slipring.ipc.control import Record
+from slipring.ipc.family import Family
 from slipring.ipc.ingress import IngressReader, Slot
 from slipring.ipc.linux import usable_cores
 from slipring.ipc.weight_board import WeightWriter
@@ -47,26 +49,23 @@ class Node:
 
     def __init__(self, plan: Plan, launch: int, site: Site, envs: int) -> None:
         training, cores = plan.config.training, min(usable_cores(), plan.node_cpus or 1)
-        if isinstance(count := training.num_collectors, str):
-            count = machine.num_collectors(training, envs, cores, "cpu")
-        shares = split_evenly(envs, min(count, envs))
-        self._folder = Path(tempfile.mkdtemp(prefix=f"slipring-{site.prefix}"))
-        (self._folder / "logs").mkdir()
+        shares = split_evenly(envs, machine.node_collectors(training, envs, cores))
         rows = min(plan.settings.replay_ingress_slot_rows, envs)
         settings = dataclasses.replace(plan.settings, replay_ingress_slot_rows=rows)
         self._channels = channels = Channels(settings, plan.sizes, shares)
         plan = dataclasses.replace(
             plan, placement=resolve_inference_placement(learner_device="cpu")
         )
-        jobs = Jobs(plan, channels, self._folder, launch, site)
+        jobs = Jobs(plan, channels, Path(os.devnull), launch, site)
         self.roster, self._records = Roster(), list[Record]()
-        self._crew = Crew(training, self)
+        self._crew = Crew(training, self, Family())
         self._crew.add(lambda _: [[jobs.server()]])
         self._collectors = [
             self._crew.add(partial(jobs.collector_alone, index)) for index in range(len(shares))
         ]
         self._rings = list(map(IngressReader, channels.ingress, channels.collector_bells))
         self._board, self._fence = WeightWriter(channels.weights), Fence()
+        self._scores: list[RecentScore | None] = [None] * len(shares)
         self._limit, self._draining = 0, False
         self._error: str | None = None
         self._told = (0, 0, 0)
@@ -80,8 +79,8 @@ class Node:
     def notice(self, text: str) -> None:
         self._records.append({"kind": "notice", "text": text})
 
-    def log(self, name: str) -> Path:
-        return self._folder / "logs" / f"{name}.log"
+    def log(self, name: str) -> None:
+        """What its processes print goes to this actor's own log, which Ray keeps."""
 
     def grant(
         self, limit: int, use_policy: bool, draining: bool, version: int, weights: np.ndarray | None
@@ -136,18 +135,23 @@ class Node:
 
     def _read(self) -> list[Slot]:
         slots = []
-        for ring in self._rings:
+        for index, ring in enumerate(self._rings):
             while (slot := ring.peek()) is not None:
-                slots.append(slot._replace(rows=slot.rows.copy()))
+                self._scores[index] = slot.score or self._scores[index]
+                score = slot.score and combine(self._scores, self._channels.envs)
+                slots.append(slot._replace(rows=slot.rows.copy(), score=score))
                 ring.release(slot)
         return slots
 
     def _extend_credit(self) -> None:
         channels, delivered = self._channels, [ring.steps for ring in self._rings]
         pacing = Pacing(num_envs=1, updates_per_step=1, learning_starts=0, total_steps=self._limit)
-        credit, present = channels.credit.array().tolist(), [False] * len(delivered)
+        credit, absent = (
+            channels.credit.array().tolist(),
+            [*map(self._crew.is_silent, self._collectors)],
+        )
         channels.grant(
-            pacing.extend(sum(delivered), delivered, credit, channels.envs, present), self._fence
+            pacing.extend(sum(delivered), delivered, credit, channels.envs, absent), self._fence
         )
 
     def _processes(self) -> list[dict[str, Any]]:
