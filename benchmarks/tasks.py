@@ -45,7 +45,7 @@ def sliders(num_envs, device):
         return 0.95 * state + 0.1 * actions.repeat(1, 3)[:, :17]
 
     return ComponentEnv(
-        TensorPhysics(move, (1.0,) * 17, spaces.Box(-1, 1, (6,), np.float32), num_envs, device),
+        TensorPhysics(move, (1.0,) * 17, Drift(), num_envs, device),
         observations=MdpComponent(identity, {"x": Motion.state}),
         rewards={"rest": MdpComponent(squared_norm, {"x": Motion.state}, {"weight": -1})},
         max_episode_steps=1000,
