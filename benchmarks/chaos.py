@@ -1,7 +1,8 @@
 """Random SIGKILLs and SIGSTOPs across collectors, the server and the learner, and then an audit.
 
 A counting environment shows that no row is torn or repeated; Pendulum shows that a run still
-learns. Some strikes at the learner also damage a checkpoint's file or the compile cache. Exits with 1 if anything hangs, leaks or fails to add up.
+learns. Some strikes at the learner also damage a checkpoint's file or the compile cache.
+Exits with 1 if anything hangs, leaks or fails to add up.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ import psutil
 from benchmarks.report import parser, report
 from slipring import load_replay
 from slipring.configs.loader import load_config
-from slipring.runtime import checkpoints
+from slipring.storage import checkpoints
 from tests.counting import check_rows
 from tests.runs import Launcher, config, is_alive, wait_for
 

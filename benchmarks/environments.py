@@ -17,8 +17,8 @@ import gymnasium
 
 import slipring
 from benchmarks.report import parser, report
-from slipring.runtime.evaluation import evaluate
-from slipring.runtime.export import export
+from slipring.tools.evaluate_run import evaluate
+from slipring.tools.export import export
 
 PACKAGES = {
     "minigrid": ["MiniGrid-Empty-5x5-v0", "MiniGrid-DoorKey-8x8-v0", "BabyAI-GoToRedBall-v0"],

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.report import RESULTS, parser, report
 from benchmarks.systems import PEERS, train
-from slipring.health.plots import Curve, draw_panels
+from slipring.tools.plots import Curve, draw_panels
 
 
 @dataclass(frozen=True)

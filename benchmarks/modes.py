@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.report import parser, report
 from benchmarks.whole_run import WORKLOADS
 from slipring import launch
-from slipring.runtime import checkpoints
+from slipring.storage import checkpoints
 
 SHORTER = {"update-bound": 2048, "mixed": 41_024}
 

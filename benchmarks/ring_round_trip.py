@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.report import parser, report
 from slipring.ipc.arena import Arena
-from slipring.ipc.inference_ring import Answerer, Asker, InferenceRings
+from slipring.ipc.inference_ring import InferenceRings, RequestReader, RequestWriter
 from slipring.ipc.linux import Doorbell
 
 OBSERVATION, ACTION = 17, 6
@@ -16,7 +16,7 @@ SPAWN = multiprocessing.get_context("spawn")
 
 
 def serve_ring(rings, server, client):
-    slots = Answerer(rings, [client] * len(rings.rows))
+    slots = RequestReader(rings, [client] * len(rings.rows))
     while True:
         if pending := slots.pending():
             slots.answer(pending, slots.requests(pending).view(np.float32)[:, :ACTION], 0)
@@ -49,7 +49,7 @@ def over_ring(observations, idle, trips):
         *[Arena()] * 2, [[len(observations)]] * (1 + idle), 4 * OBSERVATION, ACTION
     )
     server, client = Doorbell(), Doorbell()
-    slot = Asker(rings, 0, server)
+    slot = RequestWriter(rings, 0, server)
 
     def round_trip():
         slot.request[:] = observations.view(np.uint8)

@@ -10,10 +10,10 @@ import torch
 from benchmarks.report import parser, report
 from slipring.configs.loader import load_config
 from slipring.learner.learner import Learner
+from slipring.learner.saver import Saver
 from slipring.learner.updater import Updater
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.plan import make_plan
-from slipring.runtime.saver import Saver
 
 
 def main():

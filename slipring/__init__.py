@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from slipring.lazy import lazy_exports
+from slipring.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from slipring.configs import ConfigError, RuntimeSettings
     from slipring.data import Transition, TransitionBatch
     from slipring.runtime.launch import RunFailed, launch
-    from slipring.runtime.loading import load_policy, load_replay
+    from slipring.storage.loading import load_policy, load_replay
 
-__version__ = "0.2.0"
 __all__ = [
     "ConfigError",
     "RunFailed",
@@ -22,5 +22,5 @@ __all__ = [
     "load_replay",
 ]
 __getattr__ = lazy_exports(
-    __name__, __all__, ["configs", "runtime.launch", "data", "runtime.loading"]
+    __name__, __all__, ["configs", "runtime.launch", "data", "storage.loading"]
 )

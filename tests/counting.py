@@ -158,8 +158,8 @@ def check_rows(batch, *, n_step=1, gamma=0.99, gaps=False, final_obs=True):
         last[env] = max(last.get(env, (0, 0)), (episode, reached))
 
     def known_steps(env, episode):
-        blind = not final_obs and not ending(env, episode)[0]
-        return episode_length(env, episode) - blind
+        missing_final_obs = not final_obs and not ending(env, episode)[0]
+        return episode_length(env, episode) - missing_final_obs
 
     for (env, episode, step), following, total, span, done, truncated in rows:
         known, terminal = known_steps(env, episode), ending(env, episode)[0]

@@ -49,7 +49,9 @@ def random_rows(schema, count=64):
     for name, part in schema.unpack(rows, list).items():
         for view in part if isinstance(part, list) else [part]:
             values = torch.rand(view.shape, generator=generator) * 3
-            binary = view.dtype == torch.bool or (name.endswith("action") and schema.layout.offers)
+            binary = view.dtype == torch.bool or (
+                name.endswith("action") and schema.layout.action_info
+            )
             view.copy_(values > 2 if binary else values)
     return rows
 

@@ -48,7 +48,7 @@ def is_alive(process):
         return False
 
 
-def assert_books_balance(summary):
+def assert_steps_add_up(summary):
     accounted = sum(summary[f"rows_{fate}"] for fate in ("ingested", "skipped", "lost"))
     assert summary["env_steps"] == accounted, summary
 
@@ -101,7 +101,7 @@ class Launcher:
     def finish(self, code=0, seconds=120):
         assert self.process.wait(seconds) == code, self.console
         summary = self.read("summary.json")
-        assert_books_balance(summary)
+        assert_steps_add_up(summary)
         return summary
 
     def __enter__(self):

@@ -203,7 +203,7 @@ class Faulty(Counting):
 
                 IngressWriter._advance = _die
             case "die in mid-save":
-                from slipring.runtime import checkpoints
+                from slipring.storage import checkpoints
 
                 checkpoints.sync = lambda *paths: paths[-1].name == "draft" and _die()
         return observation, reward, *rest

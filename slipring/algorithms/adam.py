@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from slipring.configs import AlgoConfig
+from slipring.data.tensors import Tensors
 from slipring.policies.averaging import average
-from slipring.policies.networks import Tensors
 
 EPSILON = 1e-8
 # Far too small to move a weight. Without it the moments of dead units decay into denormal numbers,
@@ -40,13 +40,13 @@ class Adam:
         """
         weights = {name: w.detach().requires_grad_() for name, w in self._own(state).items()}
         with torch.enable_grad():
-            value, products = loss(state | weights)
+            value, aux = loss(state | weights)
             gradients = torch.autograd.grad(value, [*weights.values()], materialize_grads=True)
-        products = {name: product.detach() for name, product in products.items()}
-        scalars = [name for name, product in products.items() if product.ndim == 0]
-        *means, value = average([*gradients, *(products[name] for name in scalars), value.detach()])
-        products |= zip(scalars, means[len(weights) :], strict=True)
-        return self.step(dict(zip(weights, means, strict=False)), state), value, products
+        aux = {name: output.detach() for name, output in aux.items()}
+        scalars = [name for name, output in aux.items() if output.ndim == 0]
+        *means, value = average([*gradients, *(aux[name] for name in scalars), value.detach()])
+        aux |= zip(scalars, means[len(weights) :], strict=True)
+        return self.step(dict(zip(weights, means, strict=False)), state), value, aux
 
     def step(self, gradients: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> Tensors:
         """The tensors that change for these gradients, which all learners must agree on."""

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from slipring.configs import AlgoConfig
 from slipring.data.layout import ObservationLayout
+from slipring.data.tensors import Tensors
 from slipring.policies.actions import Actions
 from slipring.policies.network import Network
-from slipring.policies.networks import Tensors
 
 # A `TransitionBatch` whose observations are float32 `[B, D]`: every leaf, in layout order.
 Batch = Any

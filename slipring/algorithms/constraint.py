@@ -6,8 +6,8 @@ from torch import Tensor
 from slipring.algorithms.algorithm import Algorithm, Batch, Update
 from slipring.algorithms.critics import TwinCritic
 from slipring.configs import ConfigError
+from slipring.data.tensors import Tensors
 from slipring.policies.averaging import average
-from slipring.policies.networks import Tensors
 
 
 class Constraint:
@@ -34,7 +34,7 @@ class Constraint:
     def update(self, state: Tensors, batch: Batch, next_action: Tensor) -> Update:
         """`next_action` is the policy's own, so its value is what the policy costs from there."""
         changed = self.critic.fit(state, batch, batch.cost, next_action).changed
-        to_come = self.critic.worse(self.critic.values(state, batch.next_state, next_action))
+        to_come = self.critic.pessimistic(self.critic.values(state, batch.next_state, next_action))
         (estimate,) = average([(1 - state["gamma"]) * to_come.mean()])
         # Relative to the budget, so that one rate suits costs of any size.
         excess = (estimate - state["cost_budget"]) / state["cost_budget"].clamp(min=1e-6)

@@ -9,8 +9,8 @@ from slipring.algorithms.adam import Adam
 from slipring.algorithms.algorithm import Algorithm, Batch, Update, discount, row_mean
 from slipring.algorithms.targets import initial_targets, with_targets
 from slipring.configs import ConfigError
+from slipring.data.tensors import Tensors
 from slipring.policies.network import Network
-from slipring.policies.networks import Tensors
 
 
 class TwinCritic:
@@ -46,7 +46,7 @@ class TwinCritic:
         """The first twin's values, `[B]`, without the work of the second."""
         return self.values(self.network.head.first_copy(weights), observations, action)[0]
 
-    def worse(self, twins: Tensor) -> Tensor:
+    def pessimistic(self, twins: Tensor) -> Tensor:
         return (torch.maximum if self._cost else torch.minimum)(*twins.unbind())
 
     def fit(
@@ -59,26 +59,30 @@ class TwinCritic:
     ) -> Update:
         """One step towards `reward` and the targets' discounted value plus `bonus`."""
         reward = reward * self._scale
-        ahead = self._outputs(with_targets(state), batch.next_state, next_action)
-        twins, factor = self._expect(ahead), discount(state, batch)
-        wanted = reward + factor * (self.worse(twins) + bonus)
+        next_outputs = self._outputs(with_targets(state), batch.next_state, next_action)
+        twins, factor = self._expect(next_outputs), discount(state, batch)
+        td_target = reward + factor * (self.pessimistic(twins) + bonus)
         if self._atoms:
-            chances = torch.where((twins[0] <= twins[1])[:, None], ahead[0], ahead[1]).softmax(-1)
-            moved = (reward + factor * bonus)[:, None] + factor[:, None] * self._support(ahead)
-            chances = self._project(moved, chances)
+            probs = torch.where(
+                (twins[0] <= twins[1])[:, None], next_outputs[0], next_outputs[1]
+            ).softmax(-1)
+            moved = (reward + factor * bonus)[:, None] + factor[:, None] * self._support(
+                next_outputs
+            )
+            probs = self._project(moved, probs)
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
             outputs = self._outputs(weights, batch.state, batch.action)
             q = self._expect(outputs)
             if self._atoms:
-                losses = -(chances * outputs.log_softmax(-1)).sum(-1)
+                losses = -(probs * outputs.log_softmax(-1)).sum(-1)
             else:
-                losses = 0.5 * (q - wanted).square()
-            products = {"q": q.mean(), "errors": (q - wanted).abs().mean(0)}
-            return row_mean(losses, batch).sum(), products
+                losses = 0.5 * (q - td_target).square()
+            aux = {"q": q.mean(), "errors": (q - td_target).abs().mean(0)}
+            return row_mean(losses, batch).sum(), aux
 
-        changed, value, products = self._adam.descend(loss, state)
-        return Update(changed, {"critic_loss": value, "q": products["q"]}, products["errors"])
+        changed, value, aux = self._adam.descend(loss, state)
+        return Update(changed, {"critic_loss": value, "q": aux["q"]}, aux["errors"])
 
     def _outputs(self, weights: Mapping[str, Tensor], seen: Tensor, action: Tensor) -> Tensor:
         return self.network(weights, self.network.select(seen), action, dtype=self._dtype)
@@ -92,12 +96,12 @@ class TwinCritic:
             return outputs.squeeze(-1)
         return (outputs.softmax(-1) * self._support(outputs)).sum(-1)
 
-    def _project(self, values: Tensor, chances: Tensor) -> Tensor:
+    def _project(self, values: Tensor, probs: Tensor) -> Tensor:
         """Share each value's chance between the two atoms that it lies between."""
-        (low, high), last = self._range, chances.shape[1] - 1
+        (low, high), last = self._range, probs.shape[1] - 1
         place = ((values - low) * (last / (high - low))).clamp(0, last)
         # A NaN must not become an index: on a GPU that ends the process.
         below = place.long().clamp(0, last - 1)
-        upper = chances * (place - below)
-        spread = torch.zeros_like(chances).scatter_add(1, below, chances - upper)
+        upper = probs * (place - below)
+        spread = torch.zeros_like(probs).scatter_add(1, below, probs - upper)
         return spread.scatter_add(1, below + 1, upper)

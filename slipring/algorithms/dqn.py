@@ -11,9 +11,9 @@ from slipring.algorithms.algorithm import Algorithm, Batch, Update, as_uniform, 
 from slipring.algorithms.targets import follow, initial_targets, with_targets
 from slipring.data.fields import FIELDS
 from slipring.data.layout import CANDIDATES
+from slipring.data.tensors import Tensors
 from slipring.policies.actions import ActionChoices
 from slipring.policies.network import Network
-from slipring.policies.networks import Tensors
 
 _TARGET_FIELDS = {"max": (), "sarsa": ("next_action",), "monte_carlo": ("cum_reward",)}
 # Below any value, and finite, so that a state with no available action gives no NaN.
@@ -30,11 +30,11 @@ class Dqn(Algorithm):
         config, self.count = self.config, self.actions.count
         # A score for each action, and a draw against epsilon; then each episode's acting head.
         self.act_noise, self.episode_noise = self.count + 1, int(config.heads > 1)
-        offered = [column.name for column in self.layout.offers]
+        offered = [column.name for column in self.layout.action_info]
         within = {name: field["within"][1] for name, field in FIELDS.items() if field["within"]}
         self.fields += tuple(name for name, offer in within.items() if offer in offered)
         self.fields += _TARGET_FIELDS[config.target] + ("bootstrap_mask",) * (config.heads > 1)
-        candidates = self.layout.offer(CANDIDATES)
+        candidates = self.layout.action_info_column(CANDIDATES)
         shape: dict[str, Any] = {
             # A candidate is an input; without candidates each action is an output.
             "outputs": (1 if candidates else self.count) + config.dueling,
@@ -86,37 +86,39 @@ class Dqn(Algorithm):
     def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
         new = self.advance(state, batch)
         state = state | new
-        wanted = self._wanted(state, batch)
-        offers = batch.curr_unavailable_actions_mask, batch.curr_available_actions
+        td_target = self._td_target(state, batch)
+        action_info = batch.curr_unavailable_actions_mask, batch.curr_available_actions
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
-            q = _pick(self._trained(weights, batch.state, *offers), batch.action)
-            errors = q - wanted
+            q = _pick(self._trained(weights, batch.state, *action_info), batch.action)
+            errors = q - td_target
             losses = 0.5 * errors.square()
             if batch.bootstrap_mask is not None:
                 losses = losses * batch.bootstrap_mask.T
             return row_mean(losses, batch).sum(), {"q": q.mean(), "errors": errors.abs().mean(0)}
 
-        changed, value, products = self.adam.descend(loss, state)
+        changed, value, aux = self.adam.descend(loss, state)
         done = (new["step"] / state["epsilon_updates"]).clamp(max=1)
         new["epsilon"] = 1 + done * (state["last_epsilon"] - 1)
-        metrics = {"critic_loss": value, "q": products["q"], "epsilon": new["epsilon"]}
-        return Update(new | changed | follow(state, changed), metrics, products["errors"])
+        metrics = {"critic_loss": value, "q": aux["q"], "epsilon": new["epsilon"]}
+        return Update(new | changed | follow(state, changed), metrics, aux["errors"])
 
-    def _wanted(self, state: Tensors, batch: Batch) -> Tensor:
+    def _td_target(self, state: Tensors, batch: Batch) -> Tensor:
         if self.config.target == "monte_carlo":
             return batch.cum_reward
         unavailable = batch.next_unavailable_actions_mask
-        ahead = batch.next_state, unavailable, batch.next_available_actions
-        values = self._trained(with_targets(state), *ahead)
-        action = _best(self._trained(state, *ahead) if self.config.double else values, unavailable)
+        next_inputs = batch.next_state, unavailable, batch.next_available_actions
+        values = self._trained(with_targets(state), *next_inputs)
+        action = _best(
+            self._trained(state, *next_inputs) if self.config.double else values, unavailable
+        )
         if self.config.target == "sarsa":
             # After a truncation no action was taken, so the best one stands in.
             action = torch.where(batch.truncated[:, None], action, batch.next_action)
         return batch.reward + discount(state, batch) * _pick(values, action)
 
-    def _trained(self, weights: Tensors, every: Tensor, *offers: Tensor | None) -> Tensor:
-        return self._q(weights, self.networks[0].select(every), *offers, dtype=self.dtype)
+    def _trained(self, weights: Tensors, every: Tensor, *action_info: Tensor | None) -> Tensor:
+        return self._q(weights, self.networks[0].select(every), *action_info, dtype=self.dtype)
 
     def _q(
         self,

@@ -13,8 +13,8 @@ from slipring.algorithms.algorithm import Algorithm, Batch, Update, UpdateFuncti
 from slipring.algorithms.constraint import Constraint
 from slipring.algorithms.critics import TwinCritic
 from slipring.algorithms.targets import follow
+from slipring.data.tensors import Tensors
 from slipring.policies.network import Network
-from slipring.policies.networks import Tensors
 
 LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -83,14 +83,14 @@ class Sac(Algorithm):
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
             action, log_prob = self._sample(weights, batch.state, noise.chunk(2, dim=1)[0])
-            q = self.critic.worse(self.critic.values(state, batch.state, action))
+            q = self.critic.pessimistic(self.critic.values(state, batch.state, action))
             value = row_mean(metrics["temperature"] * log_prob - q, batch)
             return value, {"entropy": -log_prob.mean()}
 
-        actor, value, products = self.actor_adam.descend(loss, state)
-        surplus = products["entropy"] - state["target_entropy"]
+        actor, value, aux = self.actor_adam.descend(loss, state)
+        surplus = aux["entropy"] - state["target_entropy"]
         new |= actor | self.temperature_adam.step({"log_temperature": surplus}, state)
-        return Update(new, metrics | products | {"actor_loss": value}, errors)
+        return Update(new, metrics | aux | {"actor_loss": value}, errors)
 
     def _sample(self, weights: Tensors, every: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """A squashed Gaussian action `[B, d]` and its log-probability `[B]`."""

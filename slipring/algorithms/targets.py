@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from slipring.policies.networks import Tensors
+from slipring.data.tensors import Tensors
 
 _PREFIX = "target."
 

@@ -17,8 +17,8 @@ from slipring.algorithms.algorithm import (
 )
 from slipring.algorithms.critics import TwinCritic
 from slipring.algorithms.targets import follow, initial_targets, with_targets
+from slipring.data.tensors import Tensors
 from slipring.policies.network import Network
-from slipring.policies.networks import Tensors
 
 
 class Td3(Algorithm):

@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from slipring.configs import ConfigError
-from slipring.envs.protocol import ProtocolError
+from slipring.envs.groups.protocol import ProtocolError
 from slipring.health.console import figure, printable
 from slipring.health.files import NotARunError, describe, read_status
 
@@ -70,7 +70,7 @@ def _eval(arguments: Namespace) -> int:
     if arguments.video:
         _need("video", "imageio", "imageio_ffmpeg")
         _check_out(arguments.video, ".mp4", ".gif")
-    from slipring.runtime.evaluation import evaluate
+    from slipring.tools.evaluate_run import evaluate
 
     keys = {key: getattr(arguments, key) for key in ("checkpoint", "episodes", "seed", "video")}
     # What an environment prints must not get into the JSON.
@@ -91,7 +91,7 @@ def _export(arguments: Namespace) -> int:
     _check_run(arguments.run_dir)
     _need("onnx", "onnx", "onnxruntime", "onnxscript")
     _check_out(out := arguments.out or arguments.run_dir / "policy.onnx", ".onnx")
-    from slipring.runtime.export import export
+    from slipring.tools.export import export
 
     result = export(
         arguments.run_dir,
@@ -111,7 +111,7 @@ def _export(arguments: Namespace) -> int:
 def _plot(arguments: Namespace) -> int:
     _need("plot", "matplotlib")
     _check_out(arguments.out, ".png", ".svg", ".pdf")
-    from slipring.health.plots import plot_runs
+    from slipring.tools.plots import plot_runs
 
     plot_runs(arguments.run_dir, arguments.metric, arguments.out)
     print(printable(f"Wrote {arguments.out}"))
@@ -120,7 +120,8 @@ def _plot(arguments: Namespace) -> int:
 
 def _doctor(arguments: Namespace) -> int:
     from slipring.configs.loader import blame, load_config
-    from slipring.runtime import doctor, plan
+    from slipring.runtime import plan
+    from slipring.tools import doctor
 
     if arguments.overrides and not arguments.config:
         raise UsageError("key=value needs --config")

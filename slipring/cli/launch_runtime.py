@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from slipring import __version__
+from slipring.version import __version__
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,7 +56,8 @@ def _run(arguments: argparse.Namespace) -> int:
     try:
         with blame(arguments.config, arguments.overrides):
             config = load_config(arguments.config, arguments.overrides)
-            from slipring.runtime import describe, launch, plan, resume
+            from slipring.runtime import describe, launch, plan
+            from slipring.storage import resume
 
             # Spares every later collection, and a quarter of a second at exit, torch's objects.
             gc.freeze()

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from slipring import __version__
+from slipring.version import __version__
 
 
 def _path(text: str) -> Path:

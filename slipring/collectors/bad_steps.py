@@ -9,7 +9,7 @@ import numpy as np
 
 from slipring.data.arrays import Array, to_numpy
 from slipring.data.layout import ObservationLayout
-from slipring.envs.checked import BadStep
+from slipring.envs.groups.checked import BadStep
 
 # After so many, only every power of two is logged.
 LOGGED = 16
@@ -41,7 +41,7 @@ class BadStepLog:
     def _save(self, values: dict[str, Any]) -> str:
         for name in values.keys() & _PACKED:
             packed = values.pop(name)
-            for leaf in (*self._layout.leaves, *self._layout.offers):
+            for leaf in (*self._layout.leaves, *self._layout.action_info):
                 values[f"{name}.{leaf.name}"] = leaf.view(packed)
         if self._file is None:
             return ""

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from slipring.collectors.bad_steps import BadStepLog
-from slipring.collectors.group import CollectorPlan, Group
+from slipring.collectors.group import CollectorPlan, SlotGroup
 from slipring.data.arrays import Array, arrays_on
 from slipring.data.scores import RecentScore, combine
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.control import Report, notify
+from slipring.ipc.deferred import DeferredActions
 from slipring.ipc.ingress import IngressWriter
-from slipring.ipc.pending import Pending
 
 
 class Collector:
@@ -27,7 +27,7 @@ class Collector:
         self._plan, self._report, self._fence = plan, report, Fence()
         self._credit, self._use_policy = channels.credit.array(), channels.use_policy.array()
         self._phase = channels.phase.array()
-        self._pending = pending = Pending(channels.memory.arrays.marker())
+        self._pending = pending = DeferredActions(channels.memory.arrays.marker())
         self._ingress = IngressWriter(channels.ingress[plan.index], channels.learner_bell, pending)
         self._arrays, first = (
             arrays_on(plan.device),
@@ -38,12 +38,14 @@ class Collector:
         warn = partial(notify, report)
         slots = channels.inference.slots_of(plan.index)
         log = BadStepLog(plan.name, plan.schema.layout, plan.evidence, warn)
-        self._groups = [Group(plan, channels, s, self._arrays, pending, warn, log) for s in slots]
+        self._groups = [
+            SlotGroup(plan, channels, s, self._arrays, pending, warn, log) for s in slots
+        ]
         # Building may have imported torch, or seeded a generator alike in every collector.
         plan.seeds.seed_globals(first, 1)
         self._unstarted = deque(self._groups)
-        self._idle: deque[Group] = deque()
-        self._asking: deque[Group] = deque()
+        self._idle: deque[SlotGroup] = deque()
+        self._asking: deque[SlotGroup] = deque()
         # Steps taken or asked for, which is what credit limits.
         self._committed = self._ingress.steps
         self._group_steps = self._steps = 0
@@ -82,10 +84,12 @@ class Collector:
             self._committed += group.size
             self._asking.append(group)
 
-    def _advance(self, group: Group, action: Array, version: int) -> None:
+    def _advance(self, group: SlotGroup, action: Array, version: int) -> None:
         state, step = group.act(action)
         steps = group.size - (0 if step.resetting is None else int(step.resetting.sum()))
-        self._ingress.count(steps, 0 if step.blind is None else int(step.blind.sum()))
+        self._ingress.count(
+            steps, 0 if step.missing_final_obs is None else int(step.missing_final_obs.sum())
+        )
         group.accept(step)
 
         # The next request goes out first, so that it is served during the bookkeeping.
@@ -105,7 +109,7 @@ class Collector:
         held = self._plan.reproducible and self._arrays.deferred and not due
         self._ingress.offer(rows, steps, version, None if held else self._new_score())
 
-    def _count_discarded(self, group: Group) -> None:
+    def _count_discarded(self, group: SlotGroup) -> None:
         if group.returns:
             self._ingress.count(0, group.returns.discarded)
             group.returns.discarded = 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from slipring.data.arrays import HOST, Array, Arrays, to_numpy
 from slipring.data.scores import RECENT_EPISODES, RecentScore
-from slipring.envs.protocol import Step
+from slipring.envs.groups.protocol import Step
 
 # The most steps, over all environments, that wait on a device to be read.
 MOST_UNREAD = 2**22
@@ -57,7 +57,7 @@ def _push(history: np.ndarray, which: np.ndarray, values: Any) -> None:
     history[0, which] = values
 
 
-class Episodes:
+class EpisodeStats:
     """On a device, rewards and endings gather there and cross together when they are read."""
 
     def __init__(self, num_envs: int, run_envs: int, arrays: Arrays = HOST) -> None:

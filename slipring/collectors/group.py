@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path
 
 from slipring.collectors.bad_steps import BadStepLog
-from slipring.collectors.episodes import Episodes
-from slipring.collectors.returns import Returns
-from slipring.collectors.seeds import Seeds
-from slipring.collectors.windows import Windows
+from slipring.collectors.episodes import EpisodeStats
+from slipring.collectors.n_step import NStepWindows
+from slipring.collectors.whole_episodes import WholeEpisodes
 from slipring.data.arrays import Array, Arrays
 from slipring.data.requests import RequestSchema
 from slipring.data.schema import RowSchema
-from slipring.envs.protocol import Step
+from slipring.envs.groups.protocol import Step
+from slipring.envs.seeds import Seeds
 from slipring.envs.source import EnvSource
 from slipring.inference.client import InferenceClient
 from slipring.ipc.channels import Channels
-from slipring.ipc.inference_ring import Asker
-from slipring.ipc.pending import Pending
+from slipring.ipc.deferred import DeferredActions
+from slipring.ipc.inference_ring import RequestWriter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +44,14 @@ class CollectorPlan:
     evidence: Path | None
 
 
-class Group:
+class SlotGroup:
     def __init__(
         self,
         plan: CollectorPlan,
         channels: Channels,
         slot: int,
         arrays: Arrays,
-        pending: Pending,
+        pending: DeferredActions,
         warn: Callable[[str], None],
         bad_steps: BadStepLog,
     ) -> None:
@@ -70,7 +70,7 @@ class Group:
         self._observations = arrays.zeros((self.size, schema.layout.nbytes), "uint8")
         self._to_env = plan.source.actions.mapping(arrays)
         self.client = InferenceClient(
-            Asker(channels.inference, slot, channels.server_bell, pending),
+            RequestWriter(channels.inference, slot, channels.server_bell, pending),
             plan.requests,
             plan.source.actions,
             self._observations,
@@ -83,11 +83,11 @@ class Group:
             return uniform(shape) < plan.head_probability
 
         heads = draw_heads if "bootstrap_mask" in schema.fields else None
-        self._windows = Windows(schema, self.size, plan.n_step, plan.gamma, arrays, heads)
+        self._windows = NStepWindows(schema, self.size, plan.n_step, plan.gamma, arrays, heads)
         self.returns = None
         if "cum_reward" in schema.fields:
-            self.returns = Returns(schema, self.size, plan.gamma, arrays)
-        self.episodes = Episodes(self.size, plan.seeds.num_envs, arrays)
+            self.returns = WholeEpisodes(schema, self.size, plan.gamma, arrays)
+        self.episodes = EpisodeStats(self.size, plan.seeds.num_envs, arrays)
 
     def start(self) -> None:
         self._observations[:] = self.env.reset(self._seed)

@@ -32,7 +32,7 @@ def example_rows(
 ) -> np.ndarray:
     """`[count, bytes]` replay rows. With `choices`, their actions are indices below that."""
     rows = np.zeros((count, schema.nbytes), np.uint8)
-    parts = (*schema.layout.leaves, *schema.layout.offers)
+    parts = (*schema.layout.leaves, *schema.layout.action_info)
     for name, column in schema.columns.items():
         if name.endswith("state"):
             fill_randomly(column.view(rows), parts, generator)

@@ -19,7 +19,7 @@ PLAIN_KEY = "obs"
 # features of each action, `[A, F]`.
 UNAVAILABLE, CANDIDATES = "unavailable", "candidates"
 # The key of `info` that each comes from.
-OFFER_KEYS = {UNAVAILABLE: "action_mask", CANDIDATES: "action_features"}
+ACTION_INFO_KEYS = {UNAVAILABLE: "action_mask", CANDIDATES: "action_features"}
 
 
 def leaf_name(path: KeyPath) -> str:
@@ -133,16 +133,16 @@ class ObservationLayout:
     critic: tuple[int, ...]
     # `UNAVAILABLE` and `CANDIDATES`, where the environment gives them. Packed behind the leaves,
     # they go wherever their observation goes.
-    offers: tuple[Column, ...] = ()
+    action_info: tuple[Column, ...] = ()
     # The leaf that says which actions are available, where `info` does not.
     mask_leaf: int | None = None
 
     @cached_property
     def nbytes(self) -> int:
-        return packed_bytes([*self.leaves, *self.offers])
+        return packed_bytes([*self.leaves, *self.action_info])
 
-    def offer(self, name: str) -> Column | None:
-        return next((column for column in self.offers if column.name == name), None)
+    def action_info_column(self, name: str) -> Column | None:
+        return next((column for column in self.action_info if column.name == name), None)
 
     def has_image(self, selection: Iterable[int]) -> bool:
         return any(self.leaves[index].image_axis is not None for index in selection)
@@ -162,7 +162,7 @@ class ObservationLayout:
             leaves=tuple(map(Column.from_json, stored["leaves"])),
             actor=tuple(stored["actor"]),
             critic=tuple(stored["critic"]),
-            offers=tuple(map(Column.from_json, stored["offers"])),
+            action_info=tuple(map(Column.from_json, stored["action_info"])),
             mask_leaf=stored["mask_leaf"],
         )
 
@@ -173,5 +173,5 @@ class ObservationLayout:
             return [(c.path, c.shape, c.dtype, c.classes) for c in columns]
 
         same = (self.actor, self.critic) == (trained.actor, trained.critic)
-        offered = all(offer in values(self.offers) for offer in values(trained.offers))
+        offered = all(offer in values(self.action_info) for offer in values(trained.action_info))
         return same and offered and values(self.leaves) == values(trained.leaves)

@@ -18,7 +18,10 @@ class RequestSchema:
     @cached_property
     def sources(self) -> tuple[Column, ...]:
         """What a request takes from a packed observation."""
-        return (*(self.layout.leaves[index] for index in self.layout.actor), *self.layout.offers)
+        return (
+            *(self.layout.leaves[index] for index in self.layout.actor),
+            *self.layout.action_info,
+        )
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

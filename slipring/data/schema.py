@@ -34,7 +34,7 @@ class RowSchema:
         columns = {block.name: block for block in blocks}
         for name in self.fields:
             if within := FIELDS[name]["within"]:
-                offer = self.layout.offer(within[1])
+                offer = self.layout.action_info_column(within[1])
                 assert offer is not None
                 offset = columns[within[0]].offset + offer.offset
                 columns[name] = dataclasses.replace(offer, path=(name,), offset=offset)

@@ -1,1 +1,1 @@
-"""Environments behind one vector protocol. Imports torch only for those that use tensors."""
+"""From an `env` config to environments. Imports torch only for those that use tensors."""

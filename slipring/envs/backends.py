@@ -16,7 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from slipring.configs import ConfigError, EnvConfig
 from slipring.configs.objects import Factory, is_plain
-from slipring.envs.protocol import ProtocolError
+from slipring.envs.groups.protocol import ProtocolError
 from slipring.envs.wrappers import with_mask_in_info
 
 _EXTRAS = ("envpool", "mujoco")
@@ -115,9 +115,9 @@ def _import_for(env_id: str) -> str:
 def _from_id(config: EnvConfig, spec: EnvSpec | None, count: int) -> Any:
     name = _import_for(str(config.id))
     if spec is None:
-        from slipring.envs.pool import Pool
+        from slipring.envs.envpool_vector import EnvPoolVector
 
-        return Pool(name, count, config.kwargs)
+        return EnvPoolVector(name, count, config.kwargs)
     if config.backend == "gymnasium":
         if spec.entry_point is None:
             return gymnasium.make_vec(spec, num_envs=count, **config.kwargs)

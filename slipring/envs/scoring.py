@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from slipring.envs.checked import BadStepsError, CheckedGroup
+from slipring.envs.groups.checked import BadStepsError, CheckedGroup
 
 MOST_ENVS = 16
 # Tries at one episode, after which bad steps fail the evaluation.

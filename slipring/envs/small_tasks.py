@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
+StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class Chain(gymnasium.Env[Any, Any]):
@@ -24,7 +24,7 @@ class Chain(gymnasium.Env[Any, Any]):
         self._place = self._steps = 0
         return self._place, {}
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: int) -> StepResult:
         move = 1 if action == self._forwards[self._place] else -1
         self._place, self._steps = min(max(self._place + move, 0), self._last), self._steps + 1
         reward = {0: 0.001, self._last: 1.0}.get(self._place, 0.0)
@@ -43,7 +43,7 @@ class Cruise(gymnasium.Env[np.ndarray, np.ndarray]):
         self._speed, self._steps = self.np_random.uniform(0, 1), 0
         return np.array([self._speed], np.float32), {}
 
-    def step(self, action: np.ndarray) -> Outcome:
+    def step(self, action: np.ndarray) -> StepResult:
         self._speed += 0.2 * (float(action[0]) - self._speed) + self.np_random.uniform(-0.02, 0.02)
         self._steps += 1
         observation = np.array([self._speed], np.float32)
@@ -67,7 +67,7 @@ class Catch(gymnasium.Env[np.ndarray, Any]):
         self._height = 0
         return self.render(), {}
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: int) -> StepResult:
         self._paddle = min(max(self._paddle + int(action) - 1, 0), self._CELLS - 1)
         self._height += 1
         landed = self._height == self._CELLS - 1

@@ -17,15 +17,20 @@ import numpy as np
 
 from slipring.configs import AlgoConfig, ConfigError, EnvConfig
 from slipring.data.arrays import HOST, Arrays, to_numpy
-from slipring.data.layout import OFFER_KEYS, ObservationLayout
+from slipring.data.layout import ACTION_INFO_KEYS, ObservationLayout
 from slipring.envs import backends
 from slipring.envs.backends import component_task, find_maker, is_vector, make, may_be_simulator
-from slipring.envs.checked import BadStep, CheckedGroup
-from slipring.envs.protocol import COST, EnvGroup, OldApiError, unpack_reset
-from slipring.envs.scalars import Scalars
-from slipring.envs.singles import Singles
-from slipring.envs.spaces import observation_layout, read_actions, unreadable_leaves, with_offers
-from slipring.envs.vectors import Vector, prepare_members
+from slipring.envs.groups.checked import BadStep, CheckedGroup
+from slipring.envs.groups.info_means import InfoMeans
+from slipring.envs.groups.protocol import COST, EnvGroup, OldApiError, unpack_reset
+from slipring.envs.groups.singles import SingleEnvGroup
+from slipring.envs.groups.vectors import VectorEnvGroup, prepare_members
+from slipring.envs.spaces import (
+    observation_layout,
+    read_actions,
+    unreadable_leaves,
+    with_action_info,
+)
 from slipring.envs.wrappers import normalizes_observations
 from slipring.ipc import one_off
 from slipring.ipc.linux import STOP_SIGNALS
@@ -82,16 +87,16 @@ class EnvSource:
         inspect_env: Callable[[Any], None] = lambda _: None,
     ) -> CheckedGroup:
         """`inspect_env` is shown the first environment, and may refuse it."""
-        scalars = Scalars(tuple({*(self.config.log_info or ()), *[COST] * cost}))
+        scalars = InfoMeans(tuple({*(self.config.log_info or ()), *[COST] * cost}))
         again, layout = partial(self._make, count, warn), self.layout
         inspect_env(env := again())
         group: EnvGroup
         if is_vector(env):
             tensors = self.config.backend == "tensor"
-            group = Vector(env, again, layout, scalars, arrays, tensors=tensors, cost=cost)
+            group = VectorEnvGroup(env, again, layout, scalars, arrays, tensors=tensors, cost=cost)
         else:
             envs = [env, *(again() for _ in range(count - 1))]
-            group = Singles(envs, again, layout, scalars, cost=cost)
+            group = SingleEnvGroup(envs, again, layout, scalars, cost=cost)
         return CheckedGroup(
             group,
             count,
@@ -149,7 +154,7 @@ def _look_at(config: EnvConfig, algo: AlgoConfig, maker: Any) -> EnvSource | Con
                 raise OldApiError("its reset() takes no seed")
             normalizes = normalizes_observations(env)
             if isinstance(actions, ActionChoices):
-                layout = with_offers(layout, actions.count, _offered_shapes(env), key)
+                layout = with_action_info(layout, actions.count, _action_info_shapes(env), key)
             device = str(getattr(getattr(env, "unwrapped", env), "device", "cpu"))
     except ConfigError as error:
         return error
@@ -186,10 +191,10 @@ def blaming(config: EnvConfig) -> Iterator[None]:
         raise ConfigError(_key_of(config), cause) from error
 
 
-def _offered_shapes(env: Any) -> dict[str, tuple[int, ...]]:
+def _action_info_shapes(env: Any) -> dict[str, tuple[int, ...]]:
     prepare_members(env, {})
     info = unpack_reset(env.reset(seed=0))[1]
-    values = {key: info[key] for key in OFFER_KEYS.values() if key in info}
+    values = {key: info[key] for key in ACTION_INFO_KEYS.values() if key in info}
     return {k: np.shape(to_numpy(v[0] if is_vector(env) else v)) for k, v in values.items()}
 
 

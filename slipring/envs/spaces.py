@@ -10,8 +10,8 @@ from gymnasium import spaces
 
 from slipring.configs import AlgoConfig, ConfigError
 from slipring.data.layout import (
+    ACTION_INFO_KEYS,
     CANDIDATES,
-    OFFER_KEYS,
     UNAVAILABLE,
     Column,
     KeyPath,
@@ -134,7 +134,7 @@ def _classes(space: Any, env_key: str, *, read: bool) -> tuple[tuple[int, int], 
     return tuple(zip(np.ravel(space.start).tolist(), counts, strict=True))
 
 
-def with_offers(
+def with_action_info(
     layout: ObservationLayout, count: int, shapes: Mapping[str, tuple[int, ...]], env_key: str
 ) -> ObservationLayout:
     """Add the offers for `count` actions that `shapes`, from an environment's `info`, holds.
@@ -144,18 +144,20 @@ def with_offers(
     mask_leaf = None
     for index, leaf in enumerate(layout.leaves):
         is_mask = leaf.name.rpartition(".")[2] in MASK_LEAVES and leaf.shape == (count,)
-        if is_mask and OFFER_KEYS[UNAVAILABLE] not in shapes:
-            mask_leaf, shapes = index, {**shapes, OFFER_KEYS[UNAVAILABLE]: leaf.shape}
+        if is_mask and ACTION_INFO_KEYS[UNAVAILABLE] not in shapes:
+            mask_leaf, shapes = index, {**shapes, ACTION_INFO_KEYS[UNAVAILABLE]: leaf.shape}
     specs: dict[KeyPath, tuple[tuple[int, ...], str]] = {}
     for name, dtype, expected in ((CANDIDATES, "float32", "F"), (UNAVAILABLE, "bool", "")):
-        if (shape := shapes.get(OFFER_KEYS[name])) is not None:
+        if (shape := shapes.get(ACTION_INFO_KEYS[name])) is not None:
             if len(shape) != 1 + len(expected) or shape[0] != count or not all(shape):
                 wanted = ", ".join([str(count), *expected])
-                cause = f"info[{OFFER_KEYS[name]!r}] has shape {list(shape)}, expected [{wanted}]"
+                cause = (
+                    f"info[{ACTION_INFO_KEYS[name]!r}] has shape {list(shape)}, expected [{wanted}]"
+                )
                 raise ConfigError(env_key, cause)
             specs[(name,)] = (shape, dtype)
-    offers: tuple[Column, ...] = pack_columns(specs, start=packed_bytes(layout.leaves))
-    return dataclasses.replace(layout, offers=offers, mask_leaf=mask_leaf)
+    action_info: tuple[Column, ...] = pack_columns(specs, start=packed_bytes(layout.leaves))
+    return dataclasses.replace(layout, action_info=action_info, mask_leaf=mask_leaf)
 
 
 def read_actions(space: Any, env_key: str) -> Actions:

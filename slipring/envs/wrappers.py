@@ -7,10 +7,10 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
-from slipring.data.layout import OFFER_KEYS, UNAVAILABLE
+from slipring.data.layout import ACTION_INFO_KEYS, UNAVAILABLE
 
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
-Outcome = tuple[Any, Any, bool, bool, dict[str, Any]]
+StepResult = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -46,13 +46,13 @@ class MaskInInfo(Wrapper):
     """Puts the result of `action_masks()`, as sb3-contrib's MaskablePPO calls it, into `info`."""
 
     def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
-        return {OFFER_KEYS[UNAVAILABLE]: self.env.get_wrapper_attr("action_masks")(), **info}
+        return {ACTION_INFO_KEYS[UNAVAILABLE]: self.env.get_wrapper_attr("action_masks")(), **info}
 
     def reset(self, **keys: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**keys)
         return observation, self._with_mask(info)
 
-    def step(self, action: Any) -> Outcome:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, reward, terminated, truncated, self._with_mask(info)
 
@@ -77,7 +77,7 @@ class VectorMember(Wrapper):
         self._first = self.env.reset(**keys)
         return self._first
 
-    def step(self, action: Any) -> Outcome:
+    def step(self, action: Any) -> StepResult:
         try:
             result = self.env.step(action)
         except Exception as error:

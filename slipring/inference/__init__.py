@@ -1,1 +1,1 @@
-"""The batching policy server, and the collector's client for it."""
+"""The workers that run published weights, the server and the evaluator, and the server's client."""

@@ -45,7 +45,7 @@ class BoardWeights:
             self.version = version
 
 
-class Forward:
+class PolicyForward:
     """The forward pass. Once captured at a few sizes, a batch takes the smallest that fits."""
 
     def __init__(
@@ -97,10 +97,12 @@ class Forward:
         rows, schema = self._batch[:count], self._schema
         *views, noise = (column.view(rows) for column in schema.columns)
         leaves, rest = views[: len(schema.layout.actor)], views[len(schema.layout.actor) :]
-        offers = {offer.name: view for offer, view in zip(schema.layout.offers, rest, strict=True)}
+        action_info = {
+            offer.name: view for offer, view in zip(schema.layout.action_info, rest, strict=True)
+        }
 
         @torch.inference_mode()
         def run() -> tuple[Tensor]:
-            return (self._act(self._weights, flatten_leaves(leaves), noise, **offers),)
+            return (self._act(self._weights, flatten_leaves(leaves), noise, **action_info),)
 
         return rows, run

@@ -5,7 +5,7 @@ import numpy as np
 from slipring.data.arrays import Array, Arrays
 from slipring.data.layout import UNAVAILABLE
 from slipring.data.requests import RequestSchema
-from slipring.ipc.inference_ring import Asker
+from slipring.ipc.inference_ring import RequestWriter
 from slipring.policies.actions import Actions
 
 # The policy version of actions that were drawn at random.
@@ -21,7 +21,7 @@ class InferenceClient:
 
     def __init__(
         self,
-        slot: Asker,
+        slot: RequestWriter,
         schema: RequestSchema,
         actions: Actions,
         observations: Array,
@@ -42,7 +42,7 @@ class InferenceClient:
         noise = schema.columns[-1].view(request)
         self._noise, self._kept = noise[:, : schema.step_noise], noise[:, schema.step_noise :]
         self._kept[:] = self._normal(self._kept.shape)
-        mask = schema.layout.offer(UNAVAILABLE)
+        mask = schema.layout.action_info_column(UNAVAILABLE)
         self._unavailable = mask.view(observations) if mask else None
         self._random = False
 

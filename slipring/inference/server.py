@@ -8,10 +8,10 @@ import torch
 
 from slipring.compiling.verification import step_down
 from slipring.data.requests import RequestSchema
-from slipring.inference.acting import BoardWeights, Forward, PolicyPlan
+from slipring.inference.acting import BoardWeights, PolicyForward, PolicyPlan
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.control import Report, notify
-from slipring.ipc.inference_ring import Answerer
+from slipring.ipc.inference_ring import RequestReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class InferenceServer:
 
     def __init__(self, plan: ServerPlan, channels: Channels, report: Report) -> None:
         self._plan, self._phase = plan, channels.phase.array()
-        self._slots = Answerer(channels.inference, channels.collector_bells)
+        self._slots = RequestReader(channels.inference, channels.collector_bells)
         self._batches = self._rows = 0
         # Its kernels go ahead of the learner's. The least number is the highest priority.
         on_gpu = plan.device.startswith("cuda")
@@ -51,7 +51,7 @@ class InferenceServer:
     def _prepare(self, channels: Channels, report: Report) -> None:
         plan = self._plan
         self._weights = BoardWeights(plan.policy, channels.weights, plan.device)
-        self._forward = Forward(
+        self._forward = PolicyForward(
             plan.policy, self._weights.tensors, plan.requests, sum(channels.envs), plan.device
         )
         if plan.capture:

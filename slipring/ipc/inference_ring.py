@@ -20,8 +20,8 @@ from functools import partial
 
 from slipring.data.arrays import Array
 from slipring.ipc.arena import Arena, Fence, Memory
+from slipring.ipc.deferred import DeferredActions
 from slipring.ipc.linux import Doorbell
-from slipring.ipc.pending import Pending
 
 
 class InferenceRings:
@@ -56,14 +56,18 @@ class InferenceRings:
         return int((self.asked.array() != self.answered.array())[self.slots_of(collector)].sum())
 
 
-class Asker:
+class RequestWriter:
     """The collector's end of one slot. Fill `request`, `ask`, and read `actions` once answered."""
 
     def __init__(
-        self, rings: InferenceRings, slot: int, server: Doorbell, pending: Pending | None = None
+        self,
+        rings: InferenceRings,
+        slot: int,
+        server: Doorbell,
+        pending: DeferredActions | None = None,
     ) -> None:
         """A request goes out when `pending` has settled the work that writes it."""
-        self._pending = pending or Pending()
+        self._pending = pending or DeferredActions()
         self.request = rings.requests.array()[rings.rows[slot]]
         self.actions = rings.actions.array()[rings.rows[slot]]
         self._asked, self._answered = rings.asked.array(), rings.answered.array()
@@ -90,7 +94,7 @@ class Asker:
         return int(self._versions[self._slot])
 
 
-class Answerer:
+class RequestReader:
     """The server's end of every slot."""
 
     def __init__(self, rings: InferenceRings, collectors: Sequence[Doorbell]) -> None:

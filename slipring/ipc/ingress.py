@@ -21,8 +21,8 @@ from typing import NamedTuple
 from slipring.data.arrays import Array
 from slipring.data.scores import RecentScore
 from slipring.ipc.arena import Arena, Fence, Memory
+from slipring.ipc.deferred import DeferredActions
 from slipring.ipc.linux import Doorbell
-from slipring.ipc.pending import Pending
 
 _HEAD, _TAIL, _TAKEN, _SKIPPED = range(4)
 _ROWS, _STEPS = range(2)
@@ -71,9 +71,9 @@ class IngressRing:
 
 class _End:
     def __init__(
-        self, ring: IngressRing, peer: Doorbell, own_counter: int, pending: Pending | None
+        self, ring: IngressRing, peer: Doorbell, own_counter: int, pending: DeferredActions | None
     ) -> None:
-        self._pending = pending or Pending()
+        self._pending = pending or DeferredActions()
         self._depth, self._peer, self._fence = ring.depth, peer, Fence()
         self._counters, self._ledger = ring.counters.array(), ring.ledger.array()
         self._scores, self._slots = ring.scores.array(), ring.slots.array()
@@ -97,7 +97,7 @@ class IngressWriter(_End):
     """`offer` one step's rows, then `push` until it returns true."""
 
     def __init__(
-        self, ring: IngressRing, learner: Doorbell, pending: Pending | None = None
+        self, ring: IngressRing, learner: Doorbell, pending: DeferredActions | None = None
     ) -> None:
         super().__init__(ring, learner, _HEAD, pending)
         self._put = ring.memory.arrays.put
@@ -177,7 +177,7 @@ class IngressWriter(_End):
 
 class IngressReader(_End):
     def __init__(
-        self, ring: IngressRing, collector: Doorbell, pending: Pending | None = None
+        self, ring: IngressRing, collector: Doorbell, pending: DeferredActions | None = None
     ) -> None:
         super().__init__(ring, collector, _TAIL, pending)
 

@@ -1,1 +1,1 @@
-"""The replay, pacing, and the compiled update."""
+"""The replay, its samplers, the compiled update, and the worker that runs and saves them."""

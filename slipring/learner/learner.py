@@ -11,17 +11,17 @@ import torch
 
 from slipring.algorithms import Algorithm
 from slipring.data.arrays import arrays_on
+from slipring.data.progress import Progress
 from slipring.data.scores import RecentScore, combine
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
+from slipring.ipc.deferred import DeferredActions
 from slipring.ipc.ingress import IngressReader, Slot
-from slipring.ipc.pending import Pending
+from slipring.ipc.pacing import Pacing
 from slipring.ipc.weight_board import WeightWriter
-from slipring.learner.pacing import Pacing
-from slipring.learner.progress import Progress
-from slipring.learner.threads import Seating, ThreadTuner
+from slipring.learner.threads import CorePinning, ThreadTuner
 from slipring.learner.updater import Updater
-from slipring.learner.uploads import Uploads
+from slipring.learner.uploads import SlotUploader
 
 # So many skipped updates, with no good one among them, are divergence.
 MOST_SKIPPED = 100
@@ -59,8 +59,8 @@ class Learner:
     def __init__(self, plan: LearnerPlan, updater: Updater, channels: Channels) -> None:
         self._plan, self._fence, self.updater = plan, Fence(), updater
         self.progress = Progress()
-        self.pending = Pending(arrays_on(plan.device).marker())
-        self._uploads = Uploads(plan.device)
+        self.pending = DeferredActions(arrays_on(plan.device).marker())
+        self._uploads = SlotUploader(plan.device)
         self._channels, self._envs = channels, channels.envs
         ends = zip(channels.ingress, channels.collector_bells, strict=True)
         self._rings = [IngressReader(*end, self.pending) for end in ends]
@@ -70,8 +70,8 @@ class Learner:
         self._board = WeightWriter(channels.weights)
         policy = plan.algorithm.policy_weights(updater.state)
         self._policy = [tensor.view(-1) for tensor in policy.values()]
-        self._seating = Seating(wanted=plan.own_process)
-        self._tuner = ThreadTuner(torch.get_num_threads(), self._seating.use)
+        self._pinning = CorePinning(wanted=plan.own_process)
+        self._tuner = ThreadTuner(torch.get_num_threads(), self._pinning.use)
         self._scores: list[RecentScore | None] = [None] * len(self._rings)
         self._published = -1
         self._due = self._lag = self._skipped_in_a_row = 0
@@ -122,7 +122,7 @@ class Learner:
         began = time.monotonic()
         if self._first is None:
             # No earlier, or the compiler would inherit a single core.
-            self._seating.use(self._tuner.threads)
+            self._pinning.use(self._tuner.threads)
             self._first = (began, progress.steps, progress.updates)
         progress.updates += self.updater.update(progress.updates, self._due - progress.updates)
         self._last = (time.monotonic(), progress.steps, progress.updates)
@@ -165,7 +165,7 @@ class Learner:
         pacing, steps = self._plan.pacing, self.progress.steps
         self._round_open = False
         # Every learner needs a row to sample.
-        if len(self.updater.replay) >= self.updater.share.count:
+        if len(self.updater.replay) >= self.updater.shard.count:
             self._due = pacing.updates_due(steps)
         if not grant or self.goal_reached:
             return

@@ -11,14 +11,14 @@ from slipring.learner.priorities import Priorities
 
 
 @dataclass(frozen=True)
-class Share:
+class Shard:
     """Which of how many learners this is."""
 
     rank: int = 0
     count: int = 1
 
 
-WHOLE = Share()
+WHOLE = Shard()
 
 
 def empty_rows(count: int, width: int, device: str) -> Tensor:
@@ -44,9 +44,9 @@ class Replay:
         device: str,
         *,
         prioritized: bool = False,
-        share: Share = WHOLE,
+        shard: Shard = WHOLE,
     ) -> None:
-        self._share, self._places, self._device = share, -(-capacity // share.count), device
+        self._shard, self._places, self._device = shard, -(-capacity // shard.count), device
         self.capacity, self.row_bytes = capacity, row_bytes
         self._rows = self._allocate()
         self.priorities = Priorities(self._places, device) if prioritized else None
@@ -105,11 +105,11 @@ class Replay:
 
     def mine(self, number: int) -> slice:
         """This learner's among the rows from `number` on."""
-        return slice((self._share.rank - number) % self._share.count, None, self._share.count)
+        return slice((self._shard.rank - number) % self._shard.count, None, self._shard.count)
 
     def _own(self, number: int) -> int:
         """How many of the rows before `number` are this learner's."""
-        return -((self._share.rank - number) // self._share.count)
+        return -((self._shard.rank - number) // self._shard.count)
 
     def _slices(self, start: int, stop: int) -> Iterator[slice]:
         """Where this learner's rows among those numbers lie, oldest first."""

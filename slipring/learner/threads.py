@@ -11,7 +11,7 @@ TRIAL_S = 0.08
 REST_S = 3.0
 
 
-class Seating:
+class CorePinning:
     """On a machine of two cores, gives each of the update's two threads one of them.
 
     There a collector often holds one core, so the kernel wakes the second thread on the core of

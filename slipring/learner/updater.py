@@ -15,12 +15,12 @@ from slipring.compiling.cuda import capture, deterministic_kernels
 from slipring.compiling.verification import Call, restoring, step_down, verify
 from slipring.data.examples import example_rows
 from slipring.data.schema import RowSchema
+from slipring.data.tensors import Tensors
 from slipring.learner import priorities
 from slipring.learner.frames import FrameReplay
-from slipring.learner.graph import InPlaceUpdate
-from slipring.learner.replay import WHOLE, Replay, Share
+from slipring.learner.replay import WHOLE, Replay, Shard
+from slipring.learner.update_step import InPlaceUpdate
 from slipring.policies.averaging import Mean
-from slipring.policies.networks import Tensors
 
 # Updates that a GPU is given at once, between which the learner attends to nothing else.
 MOST_QUEUED = 16
@@ -50,9 +50,9 @@ class Updater:
     Several learners draw the same random numbers, for the whole batch, and each uses its part.
     """
 
-    def __init__(self, plan: UpdaterPlan, share: Share = WHOLE, mean: Mean | None = None) -> None:
+    def __init__(self, plan: UpdaterPlan, shard: Shard = WHOLE, mean: Mean | None = None) -> None:
         algorithm, config, device = plan.algorithm, plan.algorithm.config, plan.device
-        self._plan, self.share = plan, share
+        self._plan, self.shard = plan, shard
         weights_seed, draws_seed = np.random.SeedSequence(plan.seed).generate_state(2).tolist()
         initial = algorithm.initial_state(torch.Generator().manual_seed(weights_seed))
         self.state = {name: tensor.to(device, copy=True) for name, tensor in initial.items()}
@@ -61,19 +61,19 @@ class Updater:
         constant = partial(torch.tensor, dtype=torch.float32, device=device)
         constants = {name: constant(v) for name, v in algorithm.hyperparameters().items()}
 
-        size, tree = plan.batch_size // share.count, self.replay.priorities
+        size, tree = plan.batch_size // shard.count, self.replay.priorities
         self.rows = torch.zeros(size, plan.schema.nbytes, dtype=torch.uint8, device=device)
-        self._noise = torch.zeros(share.count, size, algorithm.update_noise, device=device)
+        self._noise = torch.zeros(shard.count, size, algorithm.update_noise, device=device)
         kind = torch.float32 if tree else torch.int64
-        self._draws = torch.zeros(share.count, size, dtype=kind, device=device)
-        self._own_draws = self._draws[share.rank]
+        self._draws = torch.zeros(shard.count, size, dtype=kind, device=device)
+        self._own_draws = self._draws[shard.rank]
         self._totals = torch.zeros(2 * len(algorithm.metrics) + 2, device=device)
         parts = plan.schema.unpack(self.rows, list)
         tensors = [
             *self.state.values(),
             *constants.values(),
             *(tensor for v in parts.values() for tensor in (v if isinstance(v, list) else [v])),
-            self._noise[share.rank],
+            self._noise[shard.rank],
             self._totals,
         ]
         # All that a call or a made-up batch may change.
@@ -117,7 +117,7 @@ class Updater:
                 capacity, plan.schema, plan.device, prioritized=prioritized, reach=reach
             )
         width = plan.schema.nbytes
-        return Replay(capacity, width, plan.device, prioritized=prioritized, share=self.share)
+        return Replay(capacity, width, plan.device, prioritized=prioritized, shard=self.shard)
 
     def compile(self, warn: Callable[[str], None] = print) -> None:
         """Compile the calls, and on a GPU capture them. No state changes.

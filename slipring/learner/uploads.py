@@ -8,7 +8,7 @@ from torch import Tensor
 from slipring.data.arrays import Array
 
 
-class Uploads:
+class SlotUploader:
     """Brings a slot's rows to the learner's device, on a side stream where there is one.
 
     They land beside the replay, and go into it in order with the updates: written straight in,

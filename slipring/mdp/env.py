@@ -12,7 +12,7 @@ from slipring.compiling.compiler import Compiled, compile_calls
 from slipring.compiling.verification import restoring, step_down, verify
 from slipring.configs import ConfigError
 from slipring.configs.schema import NEAR
-from slipring.data.layout import OFFER_KEYS, PLAIN_KEY
+from slipring.data.layout import ACTION_INFO_KEYS, PLAIN_KEY
 from slipring.mdp.combiners import GRACE_STEPS
 from slipring.mdp.component import ComponentError, MdpComponent
 from slipring.mdp.graph import KINDS, Outputs, Rules, TaskGraph, as_terms
@@ -155,10 +155,13 @@ class ComponentEnv:
         info |= outputs.infos
         # On a GPU, asking whether any episode ended would cost more than resetting none.
         if not outputs.ended.is_cpu or outputs.ended.any():
-            shown, offers = self._restart(outputs.ended), info.keys() & OFFER_KEYS.values()
+            shown, action_info = (
+                self._restart(outputs.ended),
+                info.keys() & ACTION_INFO_KEYS.values(),
+            )
             info["final_obs"] = self._observed(outputs)
-            info["final_info"] = {key: info[key] for key in offers}
-            info |= {key: shown.infos[key] for key in offers}
+            info["final_info"] = {key: info[key] for key in action_info}
+            info |= {key: shown.infos[key] for key in action_info}
         return self._observed(shown), outputs.reward, outputs.terminated, outputs.truncated, info
 
     def _observed(self, outputs: Outputs) -> Any:

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
-import torch
 from torch import Tensor
+
+from slipring.data.tensors import flatten, unflatten
 
 Mean = Callable[[Tensor], Tensor]
 
@@ -16,9 +17,7 @@ def average(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Each tensor's mean over the learners, in one collective. They must share a dtype."""
     if (mean := _mean.get()) is None:
         return list(tensors)
-    flat = mean(torch.cat([tensor.reshape(-1) for tensor in tensors]))
-    parts = flat.split([tensor.numel() for tensor in tensors])
-    return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+    return unflatten(mean(flatten(tensors)), (tensor.shape for tensor in tensors))
 
 
 @contextlib.contextmanager

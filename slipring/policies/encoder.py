@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from slipring.configs import AlgoConfig, ConfigError
 from slipring.configs.classes import import_class
 from slipring.data.layout import Column
+from slipring.data.tensors import Tensors
 from slipring.policies.images import ConvEncoder, as_image
 from slipring.policies.modules import PureModule
-from slipring.policies.networks import Tensors
 from slipring.policies.normalizer import Normalizer
 
 

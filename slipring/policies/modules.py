@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from slipring.policies.networks import Tensors
+from slipring.data.tensors import Tensors
 
 # Starts the names of tensors that belong to a network and are not trained.
 FIXED = "fixed."

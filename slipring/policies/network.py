@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from slipring.configs import AlgoConfig, ConfigError
 from slipring.configs.classes import import_class
 from slipring.data.layout import ObservationLayout
+from slipring.data.tensors import Tensors
 from slipring.policies.encoder import Encoder
+from slipring.policies.mlp import Mlp
 from slipring.policies.modules import FIXED, PureModule
-from slipring.policies.networks import Mlp, Tensors
 
 
 class Network:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from slipring.data.tensors import Tensors
 from slipring.policies.averaging import average
-from slipring.policies.networks import Tensors
 
 # The statistics forget over about this many batches, so that they follow the replay.
 MEMORY = 1000

@@ -27,7 +27,7 @@ class Policy:
     ) -> None:
         self._act, self._weights, self._noise_size = act, weights, noise_size
         self.leaves = [layout.leaves[index] for index in layout.actor]
-        self.offers, self.actions = layout.offers, actions
+        self.action_info, self.actions = layout.action_info, actions
         self.mask_leaf = None if layout.mask_leaf is None else layout.leaves[layout.mask_leaf]
         self._to_env = actions.mapping(arrays_on("cpu:0"))
 
@@ -53,25 +53,28 @@ class Policy:
             UNAVAILABLE: ("action_mask", action_mask),
             CANDIDATES: ("action_features", action_features),
         }
-        offers = {}
-        for column in self.offers:
+        action_info = {}
+        for column in self.action_info:
             name, value = offered.pop(column.name)
             if value is None:
                 raise TypeError(f"this policy needs {name}=, as the environment's info gives it")
             value = _batch(name, column, value)
-            offers[column.name] = value == 0 if column.name == UNAVAILABLE else value.float()
+            action_info[column.name] = value == 0 if column.name == UNAVAILABLE else value.float()
         if extra := [name for name, value in offered.values() if value is not None]:
             raise TypeError(f"this policy was trained without {extra[0]}")
         noise = None if deterministic else torch.randn(len(leaves[0]), self._noise_size)
         with torch.no_grad():
-            actions = self.decide(leaves, offers, noise)
+            actions = self.decide(leaves, action_info, noise)
         return actions.to(given[0].device) if torch.is_tensor(given[0]) else actions.numpy()
 
     def decide(
-        self, leaves: Sequence[Tensor], offers: Mapping[str, Tensor], noise: Tensor | None = None
+        self,
+        leaves: Sequence[Tensor],
+        action_info: Mapping[str, Tensor],
+        noise: Tensor | None = None,
     ) -> Tensor:
         """From the actor's leaves to the environment's actions, as one traceable function."""
-        return self._to_env(self._act(self._weights, flatten_leaves(leaves), noise, **offers))
+        return self._to_env(self._act(self._weights, flatten_leaves(leaves), noise, **action_info))
 
     def in_float32(self) -> "Policy":
         """This policy, with float32 actions where the space has float64."""
@@ -83,9 +86,9 @@ class Policy:
     def on_packed(self, packed: np.ndarray) -> np.ndarray:
         """The best guesses for packed observations."""
         rows = torch.from_numpy(packed)
-        offers = {column.name: column.view(rows) for column in self.offers}
+        action_info = {column.name: column.view(rows) for column in self.action_info}
         with torch.no_grad():
-            return self.decide([leaf.view(rows) for leaf in self.leaves], offers).numpy()
+            return self.decide([leaf.view(rows) for leaf in self.leaves], action_info).numpy()
 
 
 def _pick(leaf: Column, observations: Any) -> Any:

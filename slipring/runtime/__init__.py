@@ -1,1 +1,1 @@
-"""Planning, starting, watching and saving a run."""
+"""Planning a run, and starting and supervising its processes."""

@@ -17,7 +17,7 @@ from slipring.envs.backends import may_be_simulator
 from slipring.ipc import cuda_driver
 from slipring.ipc.linux import usable_memory
 from slipring.learner.frames import stored_bytes
-from slipring.runtime.saver import KEEP_LATEST
+from slipring.learner.saver import KEEP_LATEST
 
 if TYPE_CHECKING:
     from slipring.runtime.plan import Plan
@@ -33,7 +33,7 @@ REPORTS = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Expense:
+class BudgetItem:
     name: str
     nbytes: int
     device: str
@@ -54,7 +54,7 @@ def size_text(nbytes: int) -> str:
     return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:,.1f} MiB"
 
 
-def expenses(plan: Plan) -> tuple[Expense, ...]:
+def expenses(plan: Plan) -> tuple[BudgetItem, ...]:
     """What this machine will hold. A cluster's nodes are not counted."""
     algo, training, settings = plan.config.algo, plan.config.training, plan.settings
     placement, width, learners = plan.placement, plan.schema.nbytes, len(plan.learner_devices)
@@ -103,7 +103,7 @@ def expenses(plan: Plan) -> tuple[Expense, ...]:
             "algo.hidden_sizes",
         ),
     ]
-    return tuple(Expense(name=n, nbytes=b, device=d, key=k) for n, b, d, k in rows)
+    return tuple(BudgetItem(name=n, nbytes=b, device=d, key=k) for n, b, d, k in rows)
 
 
 def _contexts(plan: Plan, collectors: int) -> Counter[str]:
@@ -121,7 +121,7 @@ def _contexts(plan: Plan, collectors: int) -> Counter[str]:
     return Counter(device for used in processes for device in sorted(used - {"cpu"}))
 
 
-def room_for(expenses: Sequence[Expense], run_dir: str | None) -> dict[str, int]:
+def room_for(expenses: Sequence[BudgetItem], run_dir: str | None) -> dict[str, int]:
     """The bytes that each device offers, and the disk."""
     devices = sorted({expense.device for expense in expenses} - {DISK})
     return {device: memory_of(device) for device in devices} | {DISK: _disk_room(run_dir)}
@@ -136,7 +136,7 @@ def _disk_room(run_dir: str | None) -> int:
     return free
 
 
-def overdraft(expenses: Sequence[Expense], room: Mapping[str, int]) -> tuple[str, str] | None:
+def overdraft(expenses: Sequence[BudgetItem], room: Mapping[str, int]) -> tuple[str, str] | None:
     """Where the room is too little: the key to change, and why."""
     for device, offered in room.items():
         here = [expense for expense in expenses if expense.device == device]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from slipring.ipc.control import Outbox
 from slipring.ipc.linux import STOP_SIGNALS, Descriptor, die_with, keep_freed_memory
-from slipring.runtime.worker import Job, Pulse, drive
+from slipring.runtime.worker import Job, WorkerLoop, drive
 
 # Makes a child write its Python stacks to its log.
 DUMP_SIGNAL = signal.SIGUSR2
@@ -78,9 +78,9 @@ def _run(
             torch.get_num_threads()
             torch.set_num_threads(job.threads)
         with turn, _logging_information(job):
-            pulse = Pulse(job, outbox)
+            loop = WorkerLoop(job, outbox)
         built.wait()
-        drive(pulse, job.bell)
+        drive(loop, job.bell)
     except BaseException as error:
         job.report_failure(outbox, error)
         outbox.close()

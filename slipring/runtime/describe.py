@@ -6,10 +6,10 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-import slipring
 from slipring.health.workers import HOST
 from slipring.runtime.budget import DISK, size_text
 from slipring.runtime.plan import Plan
+from slipring.version import __version__
 
 
 def as_json(plan: Plan) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "memory_budget": [dataclasses.asdict(e) for e in plan.budget if e.device != DISK],
         "disk_budget": [dataclasses.asdict(e) for e in plan.budget if e.device == DISK],
         "versions": {
-            "slipring": slipring.__version__,
+            "slipring": __version__,
             "python": platform.python_version(),
             **libraries,
         },
@@ -63,7 +63,7 @@ def as_text(plan: Plan) -> str:
             f"  {leaf.name}: {leaf.dtype}{list(leaf.shape)}, {' and '.join(users) or 'unused'}"
         ]
     lines += [
-        f"  {offer.name} actions: {offer.dtype}{list(offer.shape)}" for offer in layout.offers
+        f"  {offer.name} actions: {offer.dtype}{list(offer.shape)}" for offer in layout.action_info
     ]
     lines += [f"  {name}: not an array, ignored" for name in plan.source.ignored]
     lines += ["", "Settings"]

@@ -10,22 +10,22 @@ from typing import Any
 
 from slipring.collectors.collector import Collector
 from slipring.collectors.group import CollectorPlan
-from slipring.collectors.seeds import Seeds, pair
-from slipring.envs.checked import BadStepsError
-from slipring.envs.protocol import ProtocolError
+from slipring.envs.groups.checked import BadStepsError
+from slipring.envs.groups.protocol import ProtocolError
 from slipring.envs.scoring import envs_for
+from slipring.envs.seeds import Seeds, pair
 from slipring.health.trace import SUFFIX
 from slipring.inference.acting import PolicyPlan
+from slipring.inference.evaluator import Evaluator, EvaluatorPlan
 from slipring.inference.server import InferenceServer, ServerPlan
 from slipring.ipc.arena import SharingError
 from slipring.ipc.channels import Channels
 from slipring.ipc.linux import Doorbell
+from slipring.ipc.pacing import Pacing
 from slipring.learner.learner import LearnerPlan
-from slipring.learner.pacing import Pacing
 from slipring.learner.updater import UpdaterPlan
-from slipring.runtime.evaluator import Evaluator, EvaluatorPlan
+from slipring.learner.worker import FATAL, LearnerWorker, TrainerPlan, follow
 from slipring.runtime.plan import Plan
-from slipring.runtime.trainer import FATAL, Trainer, TrainerPlan, follow
 from slipring.runtime.worker import Builder, Job
 
 # What a new collector would only meet again.
@@ -33,7 +33,7 @@ ENV_FAULTS = (BadStepsError, ProtocolError)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class Machine:
     """Where in a run a machine's collectors are. The default is the launcher's own machine."""
 
     prefix: str = ""
@@ -44,10 +44,15 @@ class Site:
 
 class Jobs:
     def __init__(
-        self, plan: Plan, channels: Channels, run_dir: Path, launch: int, site: Site | None = None
+        self,
+        plan: Plan,
+        channels: Channels,
+        run_dir: Path,
+        launch: int,
+        site: Machine | None = None,
     ) -> None:
         self._plan, self._channels, self._run_dir, self._launch = plan, channels, run_dir, launch
-        self._site, self._token = site or Site(), uuid.uuid4().hex
+        self._site, self._token = site or Machine(), uuid.uuid4().hex
         self._reproducible = plan.config.training.mode != "async"
         self._policy = PolicyPlan(act=plan.algorithm.act, shapes=plan.policy_shapes)
         algo = plan.config.algo
@@ -157,7 +162,9 @@ class Jobs:
     def learner(self, epoch: int = 0) -> Job:
         part, bell = self.trainer_plan(epoch), self._channels.learner_bell
         threads = self._plan.learner_threads
-        return self._job("learner", "learner", Trainer, part, bell, threads=threads, fatal=FATAL)
+        return self._job(
+            "learner", "learner", LearnerWorker, part, bell, threads=threads, fatal=FATAL
+        )
 
     def followers(self, epoch: int) -> list[Job]:
         part, jobs = self.trainer_plan(epoch), []

@@ -6,19 +6,20 @@ import time
 from multiprocessing import resource_tracker
 from typing import Any
 
-from slipring.collectors.seeds import GlobalGenerators
 from slipring.configs import Config
 from slipring.configs.loader import Overrides, Source, blame, load_config
-from slipring.ipc.family import Family
-from slipring.runtime import checkpoints, describe, machine, stored_env
+from slipring.envs.seeds import GlobalGenerators
+from slipring.ipc.process_tree import ProcessTree
+from slipring.runtime import describe, topology
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.monitor import Monitor
 from slipring.runtime.outcome import Outcome
 from slipring.runtime.plan import make_plan
-from slipring.runtime.resume import check_fits, trained_layout
-from slipring.runtime.run_directory import RunDirectory
 from slipring.runtime.serial import SerialRun
 from slipring.runtime.supervisor import Supervisor
+from slipring.storage import checkpoints, stored_env
+from slipring.storage.resume import check_fits, trained_layout
+from slipring.storage.run_directory import RunDirectory
 
 
 class RunFailed(RuntimeError):  # noqa: N818
@@ -57,15 +58,15 @@ def train(config: Config, *, resume: bool) -> dict[str, Any]:
         stack.callback(GlobalGenerators().restore)
         # Before any mark, since it serves the whole process.
         resource_tracker.ensure_running()
-        family = stack.enter_context(contextlib.closing(Family()))
-        with family.adopting_children():
+        tree = stack.enter_context(contextlib.closing(ProcessTree()))
+        with tree.adopting_children():
             plan = make_plan(config, trained_layout(config, resume=resume))
         files, serial = stored_env.files_of(plan.source), config.training.mode == "serial"
         processes = 0 if plan.node_cpus else plan.num_collectors
-        stack.enter_context(machine.open_files_for(processes + len(plan.learner_devices) + 2))
+        stack.enter_context(topology.open_files_for(processes + len(plan.learner_devices) + 2))
         stack.enter_context(outcome.catching_signals())
         run_dir = stack.enter_context(contextlib.closing(RunDirectory(config, resume=resume)))
-        check_fits(plan, run_dir.path)
+        check_fits(plan.stored(), run_dir.path)
         if plan.initial_replay and not checkpoints.folders(run_dir.path):
             # Now, so that rows which do not fit are a config error.
             plan.initial_replay.rows()
@@ -80,9 +81,9 @@ def train(config: Config, *, resume: bool) -> dict[str, Any]:
         jobs = Jobs(plan, channels, run_dir.path, run_dir.launch)
         try:
             if serial:
-                SerialRun(plan, channels, jobs, monitor, outcome).run(family)
+                SerialRun(plan, channels, jobs, monitor, outcome).run(tree)
             else:
-                Supervisor(plan, channels, jobs, monitor, outcome, family).run()
+                Supervisor(plan, channels, jobs, monitor, outcome, tree).run()
         except KeyboardInterrupt:
             monitor.notice("Stopped at once; the last checkpoint stands.")
         except BaseException as error:

@@ -10,20 +10,20 @@ from typing import Any
 
 from slipring.configs import Config
 from slipring.configs.stored import as_json
-from slipring.health import sinks, trace
+from slipring.data.progress import Progress
+from slipring.health import loggers, trace
 from slipring.health.bottleneck import bottleneck
 from slipring.health.console import Console, progress_line
 from slipring.health.files import FORMAT_VERSION
-from slipring.health.roster import Roster
-from slipring.health.tally import Tally, Trend
+from slipring.health.metrics import MetricsAccumulator, ProgressTrend
+from slipring.health.registry import WorkerRegistry
 from slipring.health.workers import WorkerHealth
 from slipring.ipc.channels import Channels
 from slipring.ipc.control import Record
-from slipring.learner.progress import Progress
-from slipring.runtime import checkpoints
-from slipring.runtime.books import Books
 from slipring.runtime.outcome import Outcome
-from slipring.runtime.run_directory import RunDirectory
+from slipring.runtime.step_ledger import StepLedger
+from slipring.storage import checkpoints
+from slipring.storage.run_directory import RunDirectory
 
 INTERVAL_S = 1.0
 
@@ -38,20 +38,20 @@ class Monitor:
         self._supervisor = WorkerHealth(
             name="supervisor", role="supervisor", pid=os.getpid(), state="running"
         )
-        self.roster, self._trend = Roster(), Trend()
+        self.registry, self._trend = WorkerRegistry(), ProgressTrend()
         # The processes of each node of a cluster, as it last reported them.
         self._nodes: dict[int, list[dict[str, Any]]] = {}
         earlier = run_dir.last_metrics()
-        self._tally = Tally(earlier, config.env.log_info or ())
+        self._metrics = MetricsAccumulator(earlier, config.env.log_info or ())
         self._progress = self._saved_progress()
-        self.books = Books(channels.ingress, earlier, self._progress.rows_ingested)
+        self.ledger = StepLedger(channels.ingress, earlier, self._progress.rows_ingested)
         self._began: float = began - earlier.get("wall_seconds", 0.0)
-        self.roster.restarts = earlier.get("restarts", 0)
+        self.registry.restarts = earlier.get("restarts", 0)
         self._span = {"seconds": 0.0, "steps": 0, "updates": 0}
         self._lag = 0
         self._disk_failing = False
-        self._mark = (time.monotonic(), self.books.totals()["env_steps"], self._progress.updates)
-        self._sinks = sinks.Sinks(_sinks_of(config, run_dir))
+        self._mark = (time.monotonic(), self.ledger.totals()["env_steps"], self._progress.updates)
+        self._loggers = loggers.LoggerThreads(_loggers_of(config, run_dir))
 
     def _saved_progress(self) -> Progress:
         return next((c.progress for c in checkpoints.readable(self.run_dir.path)), Progress())
@@ -66,44 +66,44 @@ class Monitor:
 
     def receive(self, record: Record) -> None:
         kind = record["kind"]
-        if kind == "evaluation" and "eval_return" in self._tally.latest:
+        if kind == "evaluation" and "eval_return" in self._metrics.latest:
             # Each has a line of its own.
             self._publish()
-        self._tally.add(record)
+        self._metrics.add(record)
         if kind == "notice":
             self.notice(record["text"])
-        if not self.roster.hear(record):
+        if not self.registry.hear(record):
             return
         if kind == "restored":
             self._progress = Progress(**record["progress"])
-            self.books.restore_learner(self._progress.rows_ingested, record["rows_released"])
+            self.ledger.restore_learner(self._progress.rows_ingested, record["rows_released"])
         elif kind == "node":
             self._nodes[record["index"]] = record["processes"]
-            self.roster.restarts += record["restarts"]
+            self.registry.restarts += record["restarts"]
             if record["restarts"]:
-                self.books.close_collector(record["index"])
+                self.ledger.close_collector(record["index"])
         elif kind == "status" and record["name"] == "learner":
             figures = record["stats"]
             self._progress, self._span = Progress(**figures["progress"]), figures["span"]
-            self._tally.latest |= figures["losses"]
+            self._metrics.latest |= figures["losses"]
             self._lag = max(self._lag, figures["policy_lag"])
 
     def tick(self) -> None:
         if time.monotonic() - self._mark[0] >= INTERVAL_S:
-            health, state = self._publish(), self.roster.workers["learner"].state
+            health, state = self._publish(), self.registry.workers["learner"].state
             note = f"{health['bottleneck']}-bound" if state == "running" else state
             self._console.show(health, note)
 
     def _totals(self) -> dict[str, Any]:
         return {
-            **self.books.totals(),
+            **self.ledger.totals(),
             "rows_ingested": self._progress.rows_ingested,
             "updates": self._progress.updates,
             "updates_skipped": self._progress.updates_skipped,
-            "restarts": self.roster.restarts,
+            "restarts": self.registry.restarts,
             "mean_return": self._progress.mean_return,
             "success_rate": self._progress.success_rate,
-            **self._tally.standing(),
+            **self._metrics.standing(),
             "wall_seconds": round(time.monotonic() - self._began, 3),
         }
 
@@ -118,7 +118,7 @@ class Monitor:
             "policy_lag": self._lag,
             "bottleneck": bottleneck(processes),
         }
-        line = self._tally.take() | figures
+        line = self._metrics.take() | figures
         self._lag = 0
         algo, total = self._config.algo, self._config.training.total_steps
         if figures["bottleneck"] == "none":
@@ -129,7 +129,7 @@ class Monitor:
             "title": self._title,
             "total_steps": total,
             "updates_per_step": algo.updates_per_step,
-            **self._tally.evaluated,
+            **self._metrics.evaluated,
             **figures,
             "processes": processes,
             **self._trend.figures(total, algo.num_envs),
@@ -139,21 +139,21 @@ class Monitor:
                 self.notice("The run's folder was deleted. The next checkpoint saves all again.")
             self.run_dir.append_metrics(line)
             self.run_dir.write("health.json", health)
-        self._sinks.write(line, processes)
+        self._loggers.write(line, processes)
         self._tell_faults()
         self._tell_missing(at_end=False)
         return health
 
     def _tell_missing(self, *, at_end: bool) -> None:
-        for key in self._tally.take_missing(at_end=at_end):
+        for key in self._metrics.take_missing(at_end=at_end):
             self.notice(f"env.log_info names {key!r}, but no step's info has had a number there.")
 
     def _tell_faults(self) -> None:
-        while self._sinks.faults:
-            self.notice(self._sinks.faults.pop(0))
+        while self._loggers.faults:
+            self.notice(self._loggers.faults.pop(0))
 
     def _processes(self) -> list[dict[str, Any]]:
-        found = self._channels.with_fill([self._supervisor.as_json(), *self.roster.as_json()])
+        found = self._channels.with_fill([self._supervisor.as_json(), *self.registry.as_json()])
         return found + [entry for _, entries in sorted(self._nodes.items()) for entry in entries]
 
     @contextlib.contextmanager
@@ -170,10 +170,10 @@ class Monitor:
     def finish(self, outcome: Outcome) -> dict[str, Any]:
         """Write the last reports, and return the summary."""
         self._console.close()
-        learner = self.roster.workers.get("learner")
+        learner = self.registry.workers.get("learner")
         if learner is None or not learner.completed:
             self._progress = self._saved_progress()
-            self.books.abandon_learner(self._progress.rows_ingested)
+            self.ledger.abandon_learner(self._progress.rows_ingested)
         self._supervisor.state = "ended"
         for entries in self._nodes.values():
             entries[:] = [entry | {"state": "ended"} for entry in entries]
@@ -183,7 +183,7 @@ class Monitor:
             "format_version": FORMAT_VERSION,
             "status": outcome.status,
             **self._totals(),
-            **self._tally.evaluated,
+            **self._metrics.evaluated,
             "steps_per_second": self._span["steps"] / seconds if seconds else 0.0,
             "updates_per_second": self._span["updates"] / seconds if seconds else 0.0,
             "run_dir": str(self.run_dir.name),
@@ -193,7 +193,7 @@ class Monitor:
         with self._surviving_disk_errors():
             self.run_dir.write("summary.json", summary, durable=True)
             trace.merge(self.log("supervisor").parent, self.run_dir.path / "trace.json")
-        self._sinks.close()
+        self._loggers.close()
         self._tell_faults()
         self._tell_missing(at_end=summary["env_steps"] > 0)
         if outcome.error:
@@ -203,14 +203,16 @@ class Monitor:
         return summary
 
 
-def _sinks_of(config: Config, run_dir: RunDirectory) -> dict[str, Callable[[], sinks.Sink]]:
-    training, wanted = config.training, dict[str, Callable[[], sinks.Sink]]()
+def _loggers_of(
+    config: Config, run_dir: RunDirectory
+) -> dict[str, Callable[[], loggers.MetricLogger]]:
+    training, wanted = config.training, dict[str, Callable[[], loggers.MetricLogger]]()
     if training.tensorboard:
-        wanted["TensorBoard"] = partial(sinks.TensorBoard, run_dir.path / "tensorboard")
+        wanted["TensorBoard"] = partial(loggers.TensorBoard, run_dir.path / "tensorboard")
     if project := training.wandb_project:
         wanted["Weights & Biases"] = partial(
-            sinks.WeightsAndBiases, project, run_dir.name, as_json(config)
+            loggers.WeightsAndBiases, project, run_dir.name, as_json(config)
         )
     if port := training.prometheus_port:
-        wanted["Prometheus"] = partial(sinks.Prometheus, training.prometheus_host, port)
+        wanted["Prometheus"] = partial(loggers.Prometheus, training.prometheus_host, port)
     return wanted

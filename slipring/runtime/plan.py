@@ -1,4 +1,4 @@
-"""A config resolved once, against its environment and this machine."""
+"""A config resolved once, against its environment and this topology."""
 
 import dataclasses
 import importlib.util
@@ -28,11 +28,12 @@ from slipring.envs.source import EnvSource, probe
 from slipring.ipc.channels import Channels, Sizes, split_evenly
 from slipring.ipc.device_memory import DeviceMemory
 from slipring.ipc.linux import usable_cores, usable_memory
-from slipring.learner.pacing import LEAD
-from slipring.runtime import machine, stored_env
-from slipring.runtime.budget import Expense, expenses, overdraft, room_for
+from slipring.ipc.pacing import LEAD
+from slipring.runtime import topology
+from slipring.runtime.budget import BudgetItem, expenses, overdraft, room_for
 from slipring.runtime.cluster.survey import choose_nodes
-from slipring.runtime.initial_replay import InitialReplay
+from slipring.storage import stored_env
+from slipring.storage.initial_replay import InitialReplay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,7 @@ class Plan:
     learner_threads: int
     # A `process`, a `thread` of the learner, or the cluster's `nodes`.
     inference_host: str
-    budget: tuple[Expense, ...] = ()
+    budget: tuple[BudgetItem, ...] = ()
     # The bytes that each device offers, and the disk.
     memory: dict[str, int] = dataclasses.field(default_factory=dict)
 
@@ -78,7 +79,7 @@ class Plan:
         envs = -(-self.config.algo.num_envs // self.num_collectors)
         if self.node_cpus is None:
             return envs
-        return -(-envs // machine.node_collectors(self.config.training, envs, self.node_cpus))
+        return -(-envs // topology.node_collectors(self.config.training, envs, self.node_cpus))
 
     def allocate(self) -> Channels:
         device = self.placement.ring_device
@@ -115,9 +116,9 @@ def make_plan(config: Config, trained: ObservationLayout | None = None) -> Plan:
     A run that is resumed goes on reading observations as it was `trained` to.
     """
     training, cores = config.training, usable_cores()
-    devices = machine.learner_devices(training)
-    precision = machine.precision(training, devices[0])
-    compiles = machine.compiles(training, devices[0])
+    devices = topology.learner_devices(training)
+    precision = topology.precision(training, devices[0])
+    compiles = topology.compiles(training, devices[0])
     source = dataclasses.replace(
         probe(config.env, config.algo), max_bad_share=training.max_bad_share
     )
@@ -126,7 +127,7 @@ def make_plan(config: Config, trained: ObservationLayout | None = None) -> Plan:
     elif source.layout.can_be_read_as(trained):
         source = dataclasses.replace(source, layout=trained)
     if source.components:
-        source = dataclasses.replace(source, compile=machine.compiles(training, source.device))
+        source = dataclasses.replace(source, compile=topology.compiles(training, source.device))
     given, config = config, dataclasses.replace(config, algo=_fill_in(config, source))
     algo = config.algo
     _check_together(config, source)
@@ -140,7 +141,7 @@ def make_plan(config: Config, trained: ObservationLayout | None = None) -> Plan:
     if config.cluster.address:
         (collectors, node_cpus), host = choose_nodes(config.cluster, algo.num_envs), "nodes"
     else:
-        collectors = machine.num_collectors(training, algo.num_envs, cores, source.device)
+        collectors = topology.num_collectors(training, algo.num_envs, cores, source.device)
     if source.one_per_process:
         _check_one_per_process(training, collectors)
     if host == "auto":
@@ -161,7 +162,7 @@ def make_plan(config: Config, trained: ObservationLayout | None = None) -> Plan:
     frames = images and "next_state" in schema.fields
     work, ratio = algorithm.work(settings.batch_size), settings.updates_per_step / algo.num_envs
     local = 0 if node_cpus else collectors
-    threads = machine.learner_threads(cores, local, devices[0], work, ratio)
+    threads = topology.learner_threads(cores, local, devices[0], work, ratio)
     plan = Plan(
         config=config,
         settings=settings,

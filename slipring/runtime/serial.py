@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from slipring.collectors.seeds import GlobalGenerators
+from slipring.envs.seeds import GlobalGenerators
 from slipring.ipc.channels import Channels, Phase
-from slipring.ipc.family import Family
+from slipring.ipc.process_tree import ProcessTree
 from slipring.runtime.jobs import Jobs
 from slipring.runtime.monitor import Monitor
 from slipring.runtime.outcome import Outcome
 from slipring.runtime.plan import Plan
-from slipring.runtime.worker import Job, Pulse
+from slipring.runtime.worker import Job, WorkerLoop
 
 
 class SerialRun:
@@ -29,19 +29,19 @@ class SerialRun:
         self._jobs = [jobs.learner(), jobs.server(), *collectors]
         if plan.config.training.eval_interval:
             self._jobs.append(jobs.evaluator())
-        self._live: dict[Job, Pulse | None] = {}
+        self._live: dict[Job, WorkerLoop | None] = {}
         self._evaluators = GlobalGenerators()
 
-    def run(self, family: Family) -> None:
-        threads, workers = torch.get_num_threads(), self._monitor.roster.workers
+    def run(self, tree: ProcessTree) -> None:
+        threads, workers = torch.get_num_threads(), self._monitor.registry.workers
         learner = self._jobs[0]
         try:
             for job in self._jobs:
-                self._monitor.roster.started(job.name, job.role, os.getpid(), 0)
+                self._monitor.registry.started(job.name, job.role, os.getpid(), 0)
                 if not self._outcome.cut_short:
                     self._live[job] = None
                     # No later, or a service that a sink starts would be ended with the run.
-                    with family.adopting_children():
+                    with tree.adopting_children():
                         self._turn(job)
             while not self._outcome.cut_short and workers["learner"].state != "done":
                 self._pass()
@@ -54,9 +54,9 @@ class SerialRun:
         finally:
             torch.set_num_threads(threads)
             for job in self._jobs:
-                self._monitor.roster.ended(job.name)
+                self._monitor.registry.ended(job.name)
             for index in range(len(self._channels.ingress)):
-                self._monitor.books.close_collector(index)
+                self._monitor.ledger.close_collector(index)
 
     def _pass(self) -> None:
         for job in list(self._live):
@@ -69,17 +69,17 @@ class SerialRun:
         torch.set_num_threads(job.threads)
         try:
             with self._apart() if job.role == "evaluator" else contextlib.nullcontext():
-                if (pulse := self._live[job]) is None:
-                    pulse = self._live[job] = Pulse(job, report)
-                    pulse.start()
-                pulse.step()
-            if pulse.worker.finished:
+                if (loop := self._live[job]) is None:
+                    loop = self._live[job] = WorkerLoop(job, report)
+                    loop.start()
+                loop.step()
+            if loop.worker.finished:
                 del self._live[job]
-                pulse.close()
+                loop.close()
         except Exception as error:
             self._live.pop(job, None)
             job.report_failure(report, error)
-            failure = self._monitor.roster.workers[job.name].failure
+            failure = self._monitor.registry.workers[job.name].failure
             assert failure is not None
             self._outcome.fail(f"{job.name} raised an error:\n{failure['traceback'].rstrip()}")
 

@@ -82,7 +82,7 @@ class Job:
         report("failed", traceback=trace[-20_000:], fatal=isinstance(error, self.fatal))
 
 
-class Pulse:
+class WorkerLoop:
     """Steps a worker, and reports on it. The reports are its heartbeat."""
 
     def __init__(self, job: Job, report: Report) -> None:
@@ -141,10 +141,10 @@ class Pulse:
             self._spans.flush()
 
 
-def drive(pulse: Pulse, bell: Doorbell) -> None:
+def drive(loop: WorkerLoop, bell: Doorbell) -> None:
     """Run a worker to its end, asleep whenever it has nothing to do."""
-    pulse.start()
-    while not pulse.worker.finished:
-        if not pulse.step() and not pulse.worker.finished:
-            pulse.sleep(bell)
-    pulse.close()
+    loop.start()
+    while not loop.worker.finished:
+        if not loop.step() and not loop.worker.finished:
+            loop.sleep(bell)
+    loop.close()

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from slipring import launch, load_policy, load_replay
-from slipring.envs.spaces import with_offers
+from slipring.envs.spaces import with_action_info
 from slipring.policies.actions import ActionChoices
 from tests.algorithms.references import (
     LAYOUT,
@@ -17,7 +17,7 @@ from tests.algorithms.references import (
     start,
     twins,
 )
-from tests.runs import assert_books_balance, config
+from tests.runs import assert_steps_add_up, config
 from tests.tasks import Shop
 
 FOUR = ActionChoices(count=4)
@@ -25,7 +25,7 @@ FOUR = ActionChoices(count=4)
 
 def offering(candidates=False):
     shapes = {"action_mask": (4,)} | ({"action_features": (4, 2)} if candidates else {})
-    return with_offers(dataclasses.replace(LAYOUT, critic=LAYOUT.actor), 4, shapes, "env.id")
+    return with_action_info(dataclasses.replace(LAYOUT, critic=LAYOUT.actor), 4, shapes, "env.id")
 
 
 def row_values(networks, keys, observation, unavailable, candidates):
@@ -194,7 +194,7 @@ def test_cum_reward_is_the_discounted_return_to_the_episodes_end(run_dir, task, 
     keys = {"target": "monte_carlo", "gamma": 0.5, "n_step": n_step, "num_envs": 1}
     summary = launch(config(run_dir, *task, mode="serial", **keys))
     batch, to_come = load_replay(run_dir), 0.0
-    assert_books_balance(summary)
+    assert_steps_add_up(summary)
     assert summary["rows_lost"] == 0 and summary["rows_skipped"] < 5
     for row in map(batch.__getitem__, reversed(range(len(batch)))):
         to_come = row.curr_available_actions[int(row.action), 0] + 0.5 * to_come
@@ -205,8 +205,8 @@ def test_cum_reward_is_the_discounted_return_to_the_episodes_end(run_dir, task, 
 def test_it_learns_to_take_the_best_candidate(run_dir):
     keys = {"total_steps": 1600, "gamma": 0.1, "learning_rate": 0.01, "batch_size": 32}
     launch(config(run_dir, "tasks:Shop", mode="serial", prioritized=True, **keys))
-    policy, offers = load_policy(run_dir), [Shop.offer(die) for die in range(8)]
-    masks, goods = zip(*offers, strict=True)
+    policy, action_info = load_policy(run_dir), [Shop.offer(die) for die in range(8)]
+    masks, goods = zip(*action_info, strict=True)
     actions = policy([[1, die] for die in range(8)], action_mask=masks, action_features=goods)
     assert [goods[die][a - 10, 0] for die, a in enumerate(actions)] == [
         die // 2 / 4 for die in range(8)

@@ -9,7 +9,7 @@ from slipring import ConfigError, RunFailed, launch, load_policy, load_replay
 from slipring.configs import AlgoConfig
 from slipring.envs.spaces import observation_layout
 from slipring.policies.encoder import Encoder
-from slipring.runtime import checkpoints
+from slipring.storage import checkpoints
 from tests.parts import filled_updater
 from tests.runs import config
 from tests.tasks import SPACES

@@ -8,7 +8,7 @@ from torch.distributions import Normal
 
 from slipring import launch
 from slipring.policies.normalizer import Normalizer
-from slipring.runtime import checkpoints
+from slipring.storage import checkpoints
 from tests.algorithms.references import (
     as_module,
     assert_same,

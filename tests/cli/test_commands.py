@@ -12,7 +12,7 @@ import torch
 from slipring import launch, load_policy, load_replay
 from slipring.cli.main import main
 from slipring.health import files
-from slipring.runtime import checkpoints
+from slipring.storage import checkpoints
 from tests.runs import Launcher, config, wait_for
 
 
@@ -50,7 +50,7 @@ def test_onnx_the_loaded_policy_and_evaluation_agree_on_observations_near_1000(r
     launch(config(run_dir, *task, mode="serial", normalize_observations=True))
     run, names = exported(command, run_dir)
     score = command("eval", run_dir, "--episodes", 1, "--json")
-    from slipring.collectors.seeds import Seeds
+    from slipring.envs.seeds import Seeds
     from tests.tasks import Echo
 
     first = Echo(**task[1]).reset(seed=Seeds.for_evaluation(0).for_env(0))[0]
@@ -214,7 +214,7 @@ import contextlib, sys
 from slipring.cli.main import main
 with contextlib.suppress(SystemExit):
     main(["--help"])
-main(["status", "tests/runtime/stored/version-1"])
+main(["status", "tests/storage/stored/version-1"])
 assert "torch" not in sys.modules
 import slipring
 slipring.launch({config(run_dir, mode="serial")!r})

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from slipring import load_replay
-from slipring.learner.pacing import LEAD
+from slipring.ipc.pacing import LEAD
 from tests.cluster.network import ADDRESS, cluster
 from tests.counting import check_rows
 from tests.runs import Launcher, config, is_alive

@@ -13,7 +13,7 @@ from slipring.configs import AlgoConfig, EnvConfig
 from slipring.configs.objects import name_of
 from slipring.envs.source import EnvSource, spaces_of
 from slipring.envs.spaces import observation_layout, read_actions
-from tests.runs import assert_books_balance, config
+from tests.runs import assert_steps_add_up, config
 
 FAULTS = ("nan observation", "inf reward", "raise", "raise in reset", "nan in reset", "break")
 
@@ -96,11 +96,11 @@ def test_every_transition_is_true_and_every_scored_episode_whole(kind, fault, ev
     state, returns, scored = env.reset(0).view(np.float32)[:, 0].copy(), np.zeros(count), 0
     for _ in range(150):
         step = env.step(np.zeros((count, 1), np.float32))
-        resetting, blind, dropped = (
+        resetting, missing_final_obs, dropped = (
             np.zeros(count, bool) if mask is None else mask
-            for mask in (step.resetting, step.blind, step.dropped)
+            for mask in (step.resetting, step.missing_final_obs, step.dropped)
         )
-        usable, over = ~resetting & ~blind, step.over
+        usable, over = ~resetting & ~missing_final_obs, step.over
         assert (step.outcome.view(np.float32)[usable, 0] == state[usable] + 1).all()
         returns += np.where(resetting, 0, step.score)
         assert (step.reward[usable] == 1).all() and (returns[over] == 10).all()
@@ -122,7 +122,7 @@ def test_every_transition_is_true_and_every_scored_episode_whole(kind, fault, ev
 )
 def test_a_flaky_environment_finishes_with_true_numbers(run_dir, capfd, factory, kwargs, keys):
     summary = launch(config(run_dir, factory, kwargs, total_steps=600, max_bad_share=0.2, **keys))
-    assert_books_balance(summary)
+    assert_steps_add_up(summary)
     assert (summary["restarts"], summary["rows_lost"], summary["mean_return"]) == (0, 0, 10)
     assert summary["episodes_dropped"] == summary["rows_skipped"] >= 12
     assert summary["eval_return"] == (10 if "eval_interval" in keys else None)

@@ -6,7 +6,7 @@ import torch
 
 from slipring import ConfigError, RunFailed, launch, load_replay
 from tests import counting
-from tests.runs import assert_books_balance, config
+from tests.runs import assert_steps_add_up, config
 
 CONVENTIONS = {
     "single": ("counting:Counting", {}),
@@ -36,10 +36,10 @@ def test_rows_are_the_same_and_none_crosses_a_reset(run_dir, convention, n_step)
     ],
     ids=["no final_obs", "final_obs overwritten in a worker"],
 )
-def test_no_row_bootstraps_from_a_reset_observation(run_dir, blind, n_step):
-    summary = launch(config(run_dir, *blind, mode="serial", n_step=n_step))
+def test_no_row_bootstraps_from_a_reset_observation(run_dir, missing_final_obs, n_step):
+    summary = launch(config(run_dir, *missing_final_obs, mode="serial", n_step=n_step))
     batch = load_replay(run_dir)
-    assert_books_balance(summary)
+    assert_steps_add_up(summary)
     assert summary["rows_skipped"] > 0 and summary["rows_lost"] == 0
     assert torch.equal(batch.state["id"][:, :2], batch.next_state["id"][:, :2])
     counting.check_rows(batch, n_step=n_step, final_obs=False)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from slipring import ConfigError, RunFailed, launch, load_replay
-from slipring.runtime.evaluation import evaluate
+from slipring.tools.evaluate_run import evaluate
 from tests.runs import ROOT, config
 from tests.tasks import Echo
 

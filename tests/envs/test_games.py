@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from slipring import launch, load_replay
 from slipring.configs import AlgoConfig, EnvConfig
 from slipring.envs.source import probe
-from slipring.runtime.evaluation import evaluate
+from slipring.tools.evaluate_run import evaluate
 from tests.runs import config
 
 

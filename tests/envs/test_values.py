@@ -11,7 +11,7 @@ from slipring import ConfigError, RunFailed, launch, load_policy, load_replay
 from slipring.configs import AlgoConfig
 from slipring.envs.spaces import observation_layout
 from slipring.policies.images import as_image
-from slipring.runtime import checkpoints
+from slipring.storage import checkpoints
 from tests.counting import Counting, check_rows
 from tests.runs import config
 

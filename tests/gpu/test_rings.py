@@ -13,7 +13,7 @@ from slipring.ipc.arena import SharingError
 from slipring.ipc.device_memory import DeviceMemory
 from tests import counting
 from tests.parts import Parts, exhaust
-from tests.runs import Launcher, assert_books_balance, config
+from tests.runs import Launcher, assert_steps_add_up, config
 from tests.simulated_cuda import simulated
 
 
@@ -45,7 +45,7 @@ def on_device(run_dir, task, kwargs=None, *, bridged=False, **keys):
 def test_rows_are_right_and_arrive_once(run_dir, gpu, keys, final_obs):
     summary = launch(on_device(run_dir, "counting:OnTensors", {"final_obs": final_obs}, **keys))
     batch = load_replay(run_dir)
-    assert_books_balance(summary)
+    assert_steps_add_up(summary)
     assert len(counting.check_rows(batch, n_step=keys.get("n_step", 1), final_obs=final_obs)) == 4
     assert (summary["updates"], summary["rows_lost"], summary["restarts"]) == (40, 0, 0)
     assert summary["mean_return"] > 0 and batch.action[60:].std() > 0.05
@@ -54,7 +54,7 @@ def test_rows_are_right_and_arrive_once(run_dir, gpu, keys, final_obs):
 @pytest.mark.parametrize("target", ["sarsa", "monte_carlo"])
 def test_masks_heads_and_later_fields_work_there(run_dir, gpu, target):
     tree = on_device(run_dir, "tasks:ShopsOnDevice", mode="serial", heads=2, target=target)
-    assert_books_balance(launch(tree))
+    assert_steps_add_up(launch(tree))
     batch = load_replay(run_dir)
     taken = batch.curr_available_actions[range(len(batch)), batch.action[:, 0].long(), 0]
     assert (

@@ -6,7 +6,7 @@ import torch
 
 from slipring.compiling.cuda import capture
 from slipring.ipc.weight_board import WeightReader
-from slipring.learner.uploads import Uploads
+from slipring.learner.uploads import SlotUploader
 from tests.parts import Parts, exhaust
 from tests.simulated_cuda import simulated
 
@@ -23,7 +23,7 @@ def test_a_slot_may_be_overwritten_as_soon_as_it_is_released(run_dir, gpu):
     parts = Parts(run_dir, device="cuda")
     trainer, rows = parts.trainer(), parts.channels.ingress[0].slots.array()[0]
     rows[:], added, events = 7, [], []
-    Uploads("cuda:0").take(
+    SlotUploader("cuda:0").take(
         rows, added.append, lambda: events.append(torch.cuda.current_stream().record_event())
     )
     events[0].synchronize()

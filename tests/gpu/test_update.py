@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from slipring import launch, load_policy, load_replay
-from slipring.learner.replay import Share
-from slipring.learner.team import Leader
-from slipring.runtime import checkpoints, recovery
+from slipring.learner.data_parallel import Leader
+from slipring.learner.replay import Shard
+from slipring.storage import checkpoints, recovery
 from tests.counting import check_rows
 from tests.parts import UPDATES, Parts, filled_updater, random_rows
 from tests.runs import config
@@ -100,7 +100,7 @@ def test_no_order_of_the_streams_changes_a_run(tmp_path, name):
 
 
 def lead_alone(plan, meeting):
-    leader = Leader(plan, Share(0, 1), meeting)
+    leader = Leader(plan, Shard(0, 1), meeting)
     leader.add(random_rows(plan.schema))
     leader.compile(pytest.fail)
     leader.update(0, 5)

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from slipring import launch
 from slipring.cli.main import main
 from slipring.collectors.episodes import RecentEpisodes
-from slipring.health import plots, sinks
+from slipring.health import loggers
 from slipring.health.files import read_metrics
+from slipring.tools import plots
 from tests.runs import config
 from tests.tasks import Echo
 
@@ -58,7 +59,7 @@ def test_an_evaluation_is_drawn_at_the_step_of_its_weights(run_dir, monkeypatch)
     ((curve,),) = drawn["eval_return", "steps"].values()
     assert curve.x.tolist() == [line["eval_env_steps"] for line in lines]
 
-    board, steps = sinks.TensorBoard(run_dir / "board"), {}
+    board, steps = loggers.TensorBoard(run_dir / "board"), {}
     monkeypatch.setattr(board._writer, "add_scalar", lambda name, _, at: steps.update({name: at}))
     board.write({"env_steps": 14_170, "eval_env_steps": 10_424, "eval_return": 1, "q": 1}, [])
     board.close()

@@ -6,7 +6,7 @@ import sys
 import pytest
 from rich.console import Console
 
-from slipring.health.tally import Trend
+from slipring.health.metrics import ProgressTrend
 from slipring.health.view import render, sparkline
 from tests.runs import ROOT, Launcher, config
 
@@ -62,7 +62,7 @@ def test_a_sparkline_spans_its_values():
 
 
 def test_the_trend_gives_time_left_the_ratio_and_time_without_progress():
-    trend = Trend()
+    trend = ProgressTrend()
     for now, steps, updates in ((1, 0, 0), (11, 800, 400), (21, 800, 400)):
         trend.add(now, steps, updates, None)
     figures = trend.figures(total_steps=1000, num_envs=8)

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from slipring.data.arrays import Arrays
 from slipring.ipc.arena import Arena
-from slipring.ipc.inference_ring import Answerer, Asker, InferenceRings
+from slipring.ipc.deferred import DeferredActions
+from slipring.ipc.inference_ring import InferenceRings, RequestReader, RequestWriter
 from slipring.ipc.ingress import IngressReader, IngressRing, IngressWriter
 from slipring.ipc.linux import Doorbell
-from slipring.ipc.pending import Pending
 
 
 class Device(Arrays):
@@ -64,9 +64,9 @@ class Event:
 )
 def test_ingress_rows_arrive_whole_and_once(depth, slot_rows, script):
     device, bell = Device(), Doorbell()
-    ring, releases = IngressRing(Arena(), device, depth, slot_rows, 8), Pending(device.mark)
+    ring, releases = IngressRing(Arena(), device, depth, slot_rows, 8), DeferredActions(device.mark)
     writer, reader = (
-        IngressWriter(ring, bell, Pending(device.mark)),
+        IngressWriter(ring, bell, DeferredActions(device.mark)),
         IngressReader(ring, bell, releases),
     )
     offered, copies = 0, []
@@ -88,7 +88,7 @@ def test_ingress_rows_arrive_whole_and_once(depth, slot_rows, script):
             writer.flush()
         elif action == "kill":
             device.current.clear()
-            writer = IngressWriter(ring, bell, Pending(device.mark))
+            writer = IngressWriter(ring, bell, DeferredActions(device.mark))
             offered = ring.counts().rows_published
         elif isinstance(action, str):
             device.run(action)
@@ -107,8 +107,11 @@ def test_ingress_rows_arrive_whole_and_once(depth, slot_rows, script):
 def test_an_action_always_answers_its_own_request(script):
     device, bell = Device(), Doorbell()
     rings = InferenceRings(Arena(), device, [[2], [1]], 1, 1)
-    queued, server = [Pending(device.mark) for _ in range(2)], Answerer(rings, [bell] * 2)
-    askers = [Asker(rings, slot, bell, queued[slot]) for slot in (0, 1)]
+    queued, server = (
+        [DeferredActions(device.mark) for _ in range(2)],
+        RequestReader(rings, [bell] * 2),
+    )
+    askers = [RequestWriter(rings, slot, bell, queued[slot]) for slot in (0, 1)]
     asked, taken = {}, []
     for number, action in enumerate([*script, 0, 1, "settle", "serve", 0, 1], 1):
         for pending in queued:
@@ -136,7 +139,7 @@ def test_an_action_always_answers_its_own_request(script):
 def test_nothing_behind_a_failed_check_is_published():
     device, done = Device(), []
     device.on("only")
-    pending = Pending(device.mark)
+    pending = DeferredActions(device.mark)
     for action in (lambda: done.append(1), lambda: 1 / 0, lambda: done.append(2)):
         pending.then(action)
     with pytest.raises(ZeroDivisionError):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from slipring.data.scores import RecentScore
 from slipring.ipc.arena import Arena
-from slipring.ipc.inference_ring import Answerer, Asker, InferenceRings
+from slipring.ipc.inference_ring import InferenceRings, RequestReader, RequestWriter
 from slipring.ipc.ingress import IngressReader, IngressRing, IngressWriter
 from slipring.ipc.linux import Doorbell
 from slipring.ipc.weight_board import WeightBoard, WeightReader, WeightWriter
@@ -98,11 +98,14 @@ def test_rows_from_a_writer_that_is_killed_again_and_again_are_whole():
 )
 def test_an_answer_always_belongs_to_the_latest_request(script):
     rings, bell = InferenceRings(*[Arena()] * 2, [[2, 1], [3]], 1, 1), Doorbell()
-    askers, server = [Asker(rings, slot, bell) for slot in range(3)], Answerer(rings, [bell] * 2)
+    askers, server = (
+        [RequestWriter(rings, slot, bell) for slot in range(3)],
+        RequestReader(rings, [bell] * 2),
+    )
     waiting, taken = {}, None
     for number, (action, slot) in enumerate([*script, *[("answer", 0), ("look", 0)] * 2], 1):
         if action == "restart":
-            askers[slot] = Asker(rings, slot, bell)
+            askers[slot] = RequestWriter(rings, slot, bell)
             waiting.pop(slot, None)
         elif action == "ask" and slot not in waiting:
             askers[slot].request[:] = waiting[slot] = number

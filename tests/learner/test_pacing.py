@@ -4,7 +4,7 @@ import tempfile
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from slipring.learner.pacing import LEAD
+from slipring.ipc.pacing import LEAD
 from tests.parts import Parts
 
 

@@ -8,7 +8,7 @@ from slipring.data.layout import ObservationLayout, pack_columns
 from slipring.data.schema import RowSchema
 from slipring.learner import priorities
 from slipring.learner.frames import FrameReplay, stored_bytes
-from slipring.learner.replay import Replay, Share
+from slipring.learner.replay import Replay, Shard
 
 SIZES = st.lists(st.integers(0, 30), min_size=1, max_size=12)
 
@@ -37,7 +37,7 @@ def draw(replay, count, exponent=0.5):
 @given(st.integers(3, 40), SIZES, st.integers(1, 3), st.integers(0, 100))
 def test_the_shards_hold_the_latest_rows_and_no_sample_mixes_two(capacity, sizes, shards, start):
     replays = [
-        Replay(capacity, 24, "cpu", prioritized=True, share=Share(rank, shards))
+        Replay(capacity, 24, "cpu", prioritized=True, shard=Shard(rank, shards))
         for rank in range(shards)
     ]
     for rank, replay in enumerate(replays):

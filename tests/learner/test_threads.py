@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from slipring.learner.threads import Seating, ThreadTuner
+from slipring.learner.threads import CorePinning, ThreadTuner
 
 
 def run(tuner, free_cores, seconds):
@@ -38,8 +38,8 @@ def test_one_thread_is_left_alone():
 def test_a_thread_that_works_alone_again_may_use_either_core():
     def cores_allowed():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-        seating = Seating(wanted=True)
-        return [seating.use(n) or len(os.sched_getaffinity(0)) for n in (2, 1, 2)]
+        pinning = CorePinning(wanted=True)
+        return [pinning.use(n) or len(os.sched_getaffinity(0)) for n in (2, 1, 2)]
 
     threads = torch.get_num_threads()
     with ThreadPoolExecutor(1) as pool:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from slipring import launch
-from slipring.runtime import checkpoints
+from slipring.storage import checkpoints
 from tests import counting
 from tests.runs import Launcher, config
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from slipring import ConfigError, launch, load_replay
-from slipring.runtime import checkpoints
 from slipring.runtime.restarts import RestartPolicy
+from slipring.storage import checkpoints
 from tests.counting import check_rows
 from tests.runs import Launcher, config, is_alive, wait_for
 

@@ -12,24 +12,24 @@ import numpy as np
 
 from slipring.configs import resolve_inference_placement
 from slipring.data.scores import RecentScore, combine
-from slipring.health.roster import Roster
+from slipring.health.registry import WorkerRegistry
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase, split_evenly
 from slipring.ipc.control import Record
-from slipring.ipc.family import Family
 from slipring.ipc.ingress import IngressReader, Slot
 from slipring.ipc.linux import usable_cores
+from slipring.ipc.pacing import Pacing
+from slipring.ipc.process_tree import ProcessTree
 from slipring.ipc.weight_board import WeightWriter
-from slipring.learner.pacing import Pacing
-from slipring.runtime import machine
-from slipring.runtime.crew import PASS_S, Crew
-from slipring.runtime.jobs import Jobs, Site
+from slipring.runtime import topology
+from slipring.runtime.jobs import Jobs, Machine
 from slipring.runtime.plan import Plan
+from slipring.runtime.process_pool import PASS_S, ProcessPool
 from slipring.runtime.worker import HEARTBEAT_S
 
 
 @dataclass(frozen=True, kw_only=True)
-class Parcel:
+class NodeReport:
     """All that a node has had since the last one."""
 
     slots: list[Slot]
@@ -47,9 +47,9 @@ class Parcel:
 class Node:
     """`grant` and `take` may run at once, on two threads, but neither beside itself."""
 
-    def __init__(self, plan: Plan, launch: int, site: Site, envs: int) -> None:
+    def __init__(self, plan: Plan, launch: int, site: Machine, envs: int) -> None:
         training, cores = plan.config.training, min(usable_cores(), plan.node_cpus or 1)
-        shares = split_evenly(envs, machine.node_collectors(training, envs, cores))
+        shares = split_evenly(envs, topology.node_collectors(training, envs, cores))
         rows = min(plan.settings.replay_ingress_slot_rows, envs)
         settings = dataclasses.replace(plan.settings, replay_ingress_slot_rows=rows)
         self._channels = channels = Channels(settings, plan.sizes, shares)
@@ -57,11 +57,11 @@ class Node:
             plan, placement=resolve_inference_placement(learner_device="cpu")
         )
         jobs = Jobs(plan, channels, Path(os.devnull), launch, site)
-        self.roster, self._records = Roster(), list[Record]()
-        self._crew = Crew(training, self, Family())
-        self._crew.add(lambda _: [[jobs.server()]])
+        self.registry, self._records = WorkerRegistry(), list[Record]()
+        self._pool = ProcessPool(training, self, ProcessTree())
+        self._pool.add(lambda _: [[jobs.server()]])
         self._collectors = [
-            self._crew.add(partial(jobs.collector_alone, index)) for index in range(len(shares))
+            self._pool.add(partial(jobs.collector_alone, index)) for index in range(len(shares))
         ]
         self._rings = list(map(IngressReader, channels.ingress, channels.collector_bells))
         self._board, self._fence = WeightWriter(channels.weights), Fence()
@@ -72,7 +72,7 @@ class Node:
         self._watched_at = self._reported_at = 0.0
 
     def receive(self, record: Record) -> None:
-        self.roster.hear(record)
+        self.registry.hear(record)
         if record["kind"] in ("episodes", "scalars", "notice"):
             self._records.append(record)
 
@@ -93,7 +93,7 @@ class Node:
         self._limit, self._draining = limit, draining
         self._channels.learner_bell.ring()
 
-    def take(self) -> Parcel:
+    def take(self) -> NodeReport:
         """Returns once there are rows, or a report is due. The node is supervised meanwhile."""
         while True:
             drained, slots = self._supervise(), self._read()
@@ -104,13 +104,13 @@ class Node:
             self._channels.learner_bell.wait(PASS_S)
         counts = [ring.counts() for ring in self._channels.ingress]
         taken, skipped = sum(c.steps_taken for c in counts), sum(c.rows_skipped for c in counts)
-        before, self._told = self._told, (taken, skipped, self.roster.restarts)
+        before, self._told = self._told, (taken, skipped, self.registry.restarts)
         records, self._records = self._records, []
-        return Parcel(
+        return NodeReport(
             slots=slots,
             steps_taken=taken - before[0],
             rows_skipped=skipped - before[1],
-            restarts=self.roster.restarts - before[2],
+            restarts=self.registry.restarts - before[2],
             records=records,
             processes=self._processes() if due else None,
             drained=drained,
@@ -119,19 +119,19 @@ class Node:
 
     def _supervise(self) -> bool:
         """Whether the collectors have handed over their last rows and ended."""
-        crew = self._crew
+        pool = self._pool
         if time.monotonic() - self._watched_at >= PASS_S:
             self._watched_at = time.monotonic()
             if not self._draining:
-                crew.start_missing()
+                pool.start_missing()
             elif self._channels.phase.array()[0] == Phase.RUN:
                 self._channels.enter(Phase.DRAIN)
-            for post in self._collectors if self._draining else ():
-                if crew.state(post) == "starting":
-                    crew.vacate(post)
-            for failure in crew.watch(0):
-                self._error = self._error or (None if self._draining else crew.restart(failure))
-        return self._draining and not any(post.lives for post in self._collectors)
+            for group in self._collectors if self._draining else ():
+                if pool.state(group) == "starting":
+                    pool.stop(group)
+            for failure in pool.watch(0):
+                self._error = self._error or (None if self._draining else pool.restart(failure))
+        return self._draining and not any(group.lives for group in self._collectors)
 
     def _read(self) -> list[Slot]:
         slots = []
@@ -148,7 +148,7 @@ class Node:
         pacing = Pacing(num_envs=1, updates_per_step=1, learning_starts=0, total_steps=self._limit)
         credit, absent = (
             channels.credit.array().tolist(),
-            [*map(self._crew.is_silent, self._collectors)],
+            [*map(self._pool.is_silent, self._collectors)],
         )
         channels.grant(
             pacing.extend(sum(delivered), delivered, credit, channels.envs, absent), self._fence
@@ -156,4 +156,4 @@ class Node:
 
     def _processes(self) -> list[dict[str, Any]]:
         self._reported_at = time.monotonic()
-        return self._channels.with_fill(self.roster.as_json())
+        return self._channels.with_fill(self.registry.as_json())

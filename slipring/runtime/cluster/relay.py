@@ -17,15 +17,15 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from slipring.collectors.seeds import pair
+from slipring.envs.seeds import pair
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.control import Report
 from slipring.ipc.ingress import IngressWriter, Slot
 from slipring.ipc.weight_board import WeightReader
-from slipring.runtime.cluster.node import Node, Parcel
+from slipring.runtime.cluster.node import Node, NodeReport
 from slipring.runtime.cluster.survey import join
-from slipring.runtime.jobs import Site
+from slipring.runtime.jobs import Machine
 from slipring.runtime.plan import Plan
 from slipring.runtime.restarts import RestartPolicy
 from slipring.runtime.worker import HEARTBEAT_S
@@ -81,7 +81,7 @@ class _Link:
     def _place(self) -> None:
         order, envs, index = self._order, self._channels.envs, self._index
         life = pair(order.epoch, next(self._lives))
-        site = Site(prefix=f"{self._name}.", first_env=sum(envs[:index]), life=life)
+        site = Machine(prefix=f"{self._name}.", first_env=sum(envs[:index]), life=life)
         self._actor = (
             ray.remote(Node)
             .options(
@@ -139,22 +139,22 @@ class _Link:
             self._granted = max(self._granted, credit)
         return busy
 
-    def _unpack(self, parcel: Parcel) -> None:
+    def _unpack(self, report: NodeReport) -> None:
         if self._placed and self._absent[self._index]:
             self._report("notice", text=f"{self._name} answers again.")
         self._placed = True
         self._set_absent(False)
-        self._ingress.count(parcel.steps_taken, parcel.rows_skipped)
-        self._backlog += parcel.slots
-        self._received += sum(slot.steps for slot in parcel.slots)
-        for record in parcel.records:
+        self._ingress.count(report.steps_taken, report.rows_skipped)
+        self._backlog += report.slots
+        self._received += sum(slot.steps for slot in report.slots)
+        for record in report.records:
             self._report(**{k: v for k, v in record.items() if k not in ("name", "epoch")})
-        if parcel.processes or parcel.restarts:
-            self._processes = parcel.processes or self._processes
-            self._tell(parcel.restarts)
-        if parcel.error:
-            raise NodeError(parcel.error)
-        self._drained = parcel.drained
+        if report.processes or report.restarts:
+            self._processes = report.processes or self._processes
+            self._tell(report.restarts)
+        if report.error:
+            raise NodeError(report.error)
+        self._drained = report.drained
 
     def _forward(self) -> bool:
         """Move the backlog into the ring. False while the ring is full."""

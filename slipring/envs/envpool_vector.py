@@ -1,0 +1,48 @@
+"""EnvPool's C++ environments: the `envpool` backend."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import envpool
+
+from slipring.envs.groups.protocol import Step
+
+
+class EnvPoolVector:
+    """EnvPool takes its seed when it is made and not at a reset, so it is made at the reset."""
+
+    def __init__(self, task: str, num_envs: int, kwargs: dict[str, Any]) -> None:
+        # Collectors are the parallelism, so the pool keeps to one thread.
+        self._task, self._options = task, {"num_threads": 1, **kwargs, "num_envs": num_envs}
+        spec = envpool.make_spec(task, **self._options)
+        if spec.config.batch_size not in (0, num_envs):
+            raise ValueError("EnvPool's batch_size is for its asynchronous mode; leave it out")
+        if spec.config.max_num_players > 1:
+            raise ValueError("this task has several players, and Slipring trains a single agent")
+        self.num_envs = num_envs
+        self.single_observation_space = spec.gymnasium_observation_space
+        self.single_action_space = spec.gymnasium_action_space
+        self._pool: Any = None
+
+    def reset(self, *, seed: int) -> Any:
+        self.close()
+        self._pool = envpool.make_gymnasium(self._task, **self._options | {"seed": seed})
+        self.metadata = self._pool.metadata
+        return self._pool.reset()
+
+    def step(self, actions: Any) -> Any:
+        return self._pool.step(actions)
+
+    def with_game(self, step: Step, info: Mapping[str, Any]) -> Step:
+        """Atari's score and end, whatever `reward_clip` and `episodic_life` make of them."""
+        if "lives" not in info or "terminated" not in info:
+            return step
+        over = (info["terminated"] != 0) | step.truncated
+        return step._replace(points=info["reward"], game_over=over & step.over)
+
+    def render(self) -> Any:
+        return self._pool.render()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()

@@ -1,0 +1,144 @@
+"""Single Gymnasium environments, stepped in turn as one group."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from slipring.data.layout import ObservationLayout
+from slipring.envs.groups.games import GameTap
+from slipring.envs.groups.info_means import LOG, InfoMeans
+from slipring.envs.groups.packed import PackedObservations
+from slipring.envs.groups.protocol import (
+    COST,
+    SUCCESS_KEYS,
+    MissingCostError,
+    Step,
+    frame_rate_of,
+    unpack_reset,
+)
+
+
+class SingleEnvGroup:
+    """An `EnvGroup`. It packs each observation as it comes, so one may reuse its buffer."""
+
+    restarts_singly = True
+
+    def __init__(
+        self,
+        envs: list[Any],
+        make: Callable[[], Any],
+        layout: ObservationLayout,
+        scalars: InfoMeans,
+        *,
+        cost: bool,
+    ) -> None:
+        self._envs, self._make = envs, make
+        self.scalars, self.frame_rate = scalars, frame_rate_of(envs[0])
+        self._outcome = PackedObservations(layout, len(envs))
+        self._fresh = PackedObservations(layout, len(envs))
+        self._reward, self._points = np.zeros((2, len(envs)))
+        self._cost = np.zeros(len(envs)) if cost else None
+        self._flags = np.zeros((3, len(envs)), bool)
+        self._terminated, self._truncated, self._success = self._flags
+        self._reads_info = bool(cost or layout.action_info or scalars.keys)
+        self._taps = {i: tap for i, env in enumerate(envs) if (tap := GameTap.install(env))}
+
+    def reset(self, seed: int) -> np.ndarray:
+        for index in range(len(self._envs)):
+            self._start_game(index, seed + index)
+        return self._fresh.bytes
+
+    def restart(self, which: np.ndarray, seed: int, *, rebuild: bool) -> tuple[Any, np.ndarray]:
+        for index in np.flatnonzero(which).tolist():
+            if rebuild:
+                self._rebuild(index)
+            self._start_game(index, seed + index)
+        return self._fresh.bytes, which
+
+    def _rebuild(self, index: int) -> None:
+        with contextlib.suppress(Exception):
+            self._envs[index].close()
+        self._envs[index] = self._make()
+        if tap := GameTap.install(self._envs[index]):
+            self._taps[index] = tap
+
+    def _start_game(self, index: int, seed: int) -> None:
+        env = self._envs[index]
+        # Some environments draw from their own spaces, which a reset does not seed.
+        for offset, space in enumerate((env.observation_space, env.action_space)):
+            space.seed(2**32 * (1 + offset) + seed)
+        self._reset(index, seed=seed)
+        if index in self._taps and not self._taps[index].take()[1]:
+            # A wrapper took that for the start of the next life.
+            self._rebuild(index)
+            self._reset(index, seed=seed)
+            self._taps[index].take()
+
+    def _reset(self, index: int, **seed: int) -> None:
+        observation, info = unpack_reset(self._envs[index].reset(**seed))
+        self._fresh.put(index, observation)
+        self._fresh.put_action_info(index, info)
+
+    def step(self, actions: np.ndarray) -> Step:
+        put, rewards = self._outcome.put, self._reward
+        self._flags[:] = False
+        ended, errors, success = [], {}, None
+        for index, env in enumerate(self._envs):
+            try:
+                observation, reward, terminated, truncated, info = env.step(actions[index])
+                put(index, observation)
+                # A slice takes the one-element array that many environments give as a reward.
+                rewards[index : index + 1] = reward
+                if self._reads_info or (info and LOG in info):
+                    self._read(index, info, terminated)
+            except Exception as error:
+                errors[index] = error
+                continue
+            if terminated or truncated:
+                self._terminated[index], self._truncated[index] = bool(terminated), bool(truncated)
+                ended.append(index)
+                if info and (said := [info[key] for key in SUCCESS_KEYS if key in info]):
+                    success = self._success
+                    success[index] = np.all(said[0])
+        following = outcome = self._outcome.bytes
+        if ended:
+            following = self._fresh.bytes
+            following[:] = outcome
+            for index in ended:
+                try:
+                    self._reset(index)
+                except Exception as error:
+                    errors[index] = error
+        flags = self._terminated, self._truncated
+        step = Step(
+            outcome, rewards, *flags, following, cost=self._cost, success=success, errors=errors
+        )
+        return self._with_games(step) if self._taps else step
+
+    def _with_games(self, step: Step) -> Step:
+        points, over = self._points, step.over
+        points[:] = step.reward
+        for index, tap in self._taps.items():
+            points[index : index + 1], new_game = tap.take()
+            if not new_game:
+                over[index] = False
+        return step._replace(points=points, game_over=over)
+
+    def _read(self, index: int, info: dict[str, Any], terminated: bool) -> None:
+        self.scalars.read(info)
+        # Nothing is chosen in a terminal state, so it need offer nothing.
+        if not terminated or self._outcome.has_action_info(info):
+            self._outcome.put_action_info(index, info)
+        if self._cost is not None:
+            if COST not in info:
+                raise MissingCostError
+            self._cost[index : index + 1] = info[COST]
+
+    def render(self) -> Any:
+        return self._envs[0].render()
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

@@ -1,0 +1,146 @@
+"""Where metrics go beside `metrics.jsonl`. No sink can hold up or end a run."""
+
+import contextlib
+import hashlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from slipring.health.files import step_key
+
+Line = Mapping[str, Any]
+
+# Lines that wait for a slow sink; more are dropped.
+BACKLOG = 3600
+CLOSING_S = 10.0
+
+
+class MetricLogger(Protocol):
+    def write(self, line: Line, processes: list[dict[str, Any]]) -> None: ...
+    def close(self) -> None: ...
+
+
+def numbers(line: Line) -> dict[str, float]:
+    return {name: value for name, value in line.items() if isinstance(value, int | float)}
+
+
+class TensorBoard:
+    def __init__(self, folder: Path) -> None:
+        from tensorboard.summary import Writer
+
+        self._writer = Writer(str(folder))
+
+    def write(self, line: Line, processes: list[dict[str, Any]]) -> None:
+        for name, value in numbers(line).items():
+            self._writer.add_scalar(name, value, line[step_key(name)])
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class WeightsAndBiases:
+    def __init__(self, project: str, run_dir: Path, config: dict[str, Any]) -> None:
+        import wandb
+
+        self._run = wandb.init(
+            project=project,
+            name=run_dir.name,
+            # The same folder continues the same run.
+            id=hashlib.sha256(f"{run_dir} {run_dir.stat().st_ino}".encode()).hexdigest()[:16],
+            resume="allow",
+            reinit="create_new",
+            dir=run_dir,
+            config=config,
+            settings=wandb.Settings(console="off", silent=True),
+        )
+        self._run.define_metric("*", step_metric="env_steps")
+        self._run.define_metric("eval_*", step_metric=step_key("eval_"))
+
+    def write(self, line: Line, processes: list[dict[str, Any]]) -> None:
+        self._run.log(numbers(line))
+
+    def close(self) -> None:
+        self._run.finish()
+
+
+class Prometheus:
+    """Names from environments and algorithms appear only as label values."""
+
+    def __init__(self, host: str, port: int) -> None:
+        from prometheus_client import CollectorRegistry, start_http_server
+
+        self._figures: dict[str, float] = {}
+        self._processes: list[dict[str, Any]] = []
+        registry = CollectorRegistry()
+        registry.register(self)
+        self._server, _ = start_http_server(port, host, registry)
+
+    def write(self, line: Line, processes: list[dict[str, Any]]) -> None:
+        self._figures, self._processes = self._figures | numbers(line), processes
+
+    def collect(self) -> Iterator[Any]:
+        from prometheus_client.core import GaugeMetricFamily
+
+        run = GaugeMetricFamily("slipring_run", "The latest of each metric", labels=["name"])
+        for name, value in self._figures.items():
+            run.add_metric([name], value)
+        labels = ["process", "role", "node", "name"]
+        workers = GaugeMetricFamily("slipring_process", "Each process's health", labels=labels)
+        for entry in self._processes:
+            waits = {f"waits_{reason}": share for reason, share in entry["waits"].items()}
+            for name, value in (numbers(entry) | waits).items():
+                workers.add_metric([entry["name"], entry["role"], entry["node"], name], value)
+        yield from (run, workers)
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class LoggerThreads:
+    """Opens and feeds each sink on a thread of its own."""
+
+    def __init__(self, openers: Mapping[str, Callable[[], MetricLogger]]) -> None:
+        # Faults to tell the user of, each sink's first.
+        self.faults: list[str] = []
+        self._feeds: list[tuple[queue.SimpleQueue[Any], threading.Thread]] = []
+        for name, opener in openers.items():
+            lines: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            thread = threading.Thread(target=self._feed, args=(name, opener, lines), daemon=True)
+            thread.start()
+            self._feeds.append((lines, thread))
+
+    def write(self, line: Line, processes: list[dict[str, Any]]) -> None:
+        for lines, _ in self._feeds:
+            if lines.qsize() < BACKLOG:
+                lines.put((line, processes))
+
+    def close(self) -> None:
+        deadline = time.monotonic() + CLOSING_S
+        for lines, _ in self._feeds:
+            lines.put(None)
+        for _, thread in self._feeds:
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _feed(
+        self, name: str, opener: Callable[[], MetricLogger], lines: queue.SimpleQueue[Any]
+    ) -> None:
+        logger, told = None, False
+        # Opened at the first line, so that its imports do not slow the workers' start.
+        while (item := lines.get()) is not None:
+            try:
+                logger = logger or opener()
+                logger.write(*item)
+            except Exception as error:
+                if not told:
+                    self.faults.append(f"{name} failed ({error!r}); training goes on")
+                told = True
+                if logger is None:
+                    return
+        with contextlib.suppress(Exception):
+            if logger:
+                logger.close()

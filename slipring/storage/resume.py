@@ -1,0 +1,76 @@
+"""Whether a config still fits the checkpoint that it would continue."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from slipring.configs import Config, ConfigError
+from slipring.configs.schema import dotted_values
+from slipring.configs.stored import as_json
+from slipring.data.layout import ObservationLayout
+from slipring.storage import checkpoints
+
+# Keys of `env` and `algo` that neither shape the stored state nor say what its counters mean.
+_FREE = (
+    "env.device",
+    "env.log_info",
+    "algo.batch_size",
+    "algo.learning_rate",
+    "algo.tau",
+    "algo.target_entropy",
+    "algo.weight_decay",
+    "algo.prioritized",
+    "algo.importance_exponent",
+    "algo.cost_budget",
+    "algo.multiplier_rate",
+    "algo.max_multiplier",
+    "algo.exploration_noise",
+    "algo.epsilon",
+    "algo.epsilon_steps",
+)
+
+
+def newest_checkpoint(run_dir: Path) -> checkpoints.Checkpoint | None:
+    """What a resume would continue. Raises `ConfigError` if there are only unusable ones."""
+    try:
+        checkpoint = next(checkpoints.readable(run_dir), None)
+        if checkpoint is None and checkpoints.folders(run_dir):
+            raise checkpoints.none_usable(run_dir)
+    except (checkpoints.CheckpointError, OSError) as error:
+        raise ConfigError("training.run_dir", str(error)) from None
+    return checkpoint
+
+
+def trained_layout(config: Config, *, resume: bool) -> ObservationLayout | None:
+    if not resume or config.training.run_dir is None:
+        return None
+    checkpoint = newest_checkpoint(Path(config.training.run_dir).expanduser())
+    return checkpoint.schema.layout if checkpoint else None
+
+
+def check_fits(stored: Mapping[str, Any], run_dir: Path) -> None:
+    """Raises `ConfigError`, naming the first difference and listing the rest."""
+    if (checkpoint := newest_checkpoint(run_dir)) is None:
+        return
+    now = json.loads(json.dumps(stored, default=str))
+    ours, theirs = dotted_values(now["config"]), dotted_values(as_json(checkpoint.config))
+    changes = {
+        key: f"is {json.dumps(ours[key])}, but the checkpoint has {json.dumps(value)}"
+        for key, value in theirs.items()
+        if (key == "training.seed" or key.startswith(("env.", "algo.")))
+        and key not in _FREE
+        and json.dumps(ours[key], sort_keys=True) != json.dumps(value, sort_keys=True)
+    }
+    if changes:
+        (key, cause), *others = changes.items()
+        raise ConfigError(key, "; ".join([cause, *(" ".join(other) for other in others)]))
+    if ("cost" in now["schema"]["fields"]) != ("cost" in checkpoint.schema.fields):
+        raise ConfigError("algo.cost_budget", "cannot be added to or taken from a run")
+    for part, what in (("schema", "observation or action shapes"), ("actions", "bounds")):
+        if now[part] != checkpoint.manifest[part]:
+            raise ConfigError(
+                "env",
+                f"its {what} have changed: {json.dumps(now[part])}, but the checkpoint has "
+                f"{json.dumps(checkpoint.manifest[part])}",
+            )

@@ -1,0 +1,159 @@
+"""A run's policy as one ONNX file, checked against onnxruntime."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slipring.data.arrays import HOST
+from slipring.data.layout import ACTION_INFO_KEYS, UNAVAILABLE, Column
+from slipring.data.tensors import Tensors
+from slipring.envs.backends import component_task, make
+from slipring.envs.source import EnvSource
+from slipring.mdp.graph import as_observation
+from slipring.policies.policy import Policy
+from slipring.storage import checkpoints
+from slipring.storage.loading import open_policy
+from slipring.storage.stored_env import trained_source
+from slipring.tools.onnx_file import (
+    EXAMPLE_ROWS,
+    OUTPUT,
+    ExportError,
+    Function,
+    is_batched,
+    write,
+)
+from slipring.version import __version__
+
+FORMAT_VERSION = 1
+
+
+def export(
+    run_dir: str | os.PathLike[str],
+    out: Path,
+    *,
+    checkpoint: str = "latest",
+    raw: bool = False,
+    opset: int | None = None,
+) -> dict[str, Any]:
+    """Write `out`, only if it agrees with the policy. Returns its inputs, opset and difference.
+
+    A component task's file takes the fields of its context, unless `raw`.
+    """
+    chosen, policy = open_policy(run_dir, checkpoint)
+    whole_task = chosen.manifest["components"] and not raw
+    if whole_task:
+        source = trained_source(Path(run_dir).expanduser(), chosen)
+        function, example = _from_context(source, policy.in_float32())
+    else:
+        function, example = _from_observations(chosen, policy.in_float32())
+    names = {key: f"input_{key}" if key == OUTPUT else key.replace(".", "_") for key in example}
+    owners: dict[str, str] = {}
+    for key, name in names.items():
+        if owners.setdefault(name, key) != key:
+            raise ExportError(f"{owners[name]} and {key} would both be named {name}")
+    inputs = [
+        {
+            "name": names[source],
+            "source": source,
+            "dtype": str(tensor.dtype).removeprefix("torch."),
+            "shape": ["batch", *tensor.shape[1:]] if is_batched(tensor) else [*tensor.shape],
+        }
+        for source, tensor in example.items()
+    ]
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "slipring_version": __version__,
+        "inputs": inputs,
+        "action_space": dataclasses.asdict(policy.actions),
+        "env_steps": chosen.progress.steps,
+    }
+    with tempfile.TemporaryDirectory(dir=out.absolute().parent) as folder:
+        draft = Path(folder, "policy.onnx")
+        opset, difference = write(function, example, names, metadata, draft, opset)
+        draft.replace(out)
+    return {"inputs": inputs, "opset": opset, "difference": difference}
+
+
+def _read_by(policy: Policy) -> tuple[list[Column], list[Column]]:
+    """The leaves of the observation that a policy reads, and the offers of `info`."""
+    if policy.mask_leaf is None:
+        return policy.leaves, list(policy.action_info)
+    return [*policy.leaves, policy.mask_leaf], [
+        o for o in policy.action_info if o.name != UNAVAILABLE
+    ]
+
+
+def _decide(policy: Policy, values: Mapping[str, Tensor]) -> Tensor:
+    found = {offer.name: values[ACTION_INFO_KEYS[offer.name]] for offer in _read_by(policy)[1]}
+    if policy.mask_leaf:
+        found[UNAVAILABLE] = values[policy.mask_leaf.name]
+    action_info = {
+        name: ~v.bool() if name == UNAVAILABLE else v.float() for name, v in found.items()
+    }
+    return policy.decide([values[leaf.name] for leaf in policy.leaves], action_info)
+
+
+def _from_observations(
+    checkpoint: checkpoints.Checkpoint, policy: Policy
+) -> tuple[Function, Tensors]:
+    """The example is real rows, where the run still has any."""
+    schema, (leaves, action_info) = checkpoint.schema, _read_by(policy)
+    intact = (span for segment in checkpoint.segments[-1:] for span in checkpoint.intact(segment))
+    rows = next(checkpoint.rows(intact), torch.zeros(1, schema.nbytes, dtype=torch.uint8))
+    states = schema.views(rows[torch.linspace(0, len(rows) - 1, EXAMPLE_ROWS).long()])["state"]
+    example = {leaf.name: leaf.view(states).clone() for leaf in leaves}
+    for offer in action_info:
+        view = offer.view(states).clone()
+        example[ACTION_INFO_KEYS[offer.name]] = ~view if offer.name == UNAVAILABLE else view
+    return partial(_decide, policy), dict(sorted(example.items()))
+
+
+def _from_context(source: EnvSource, policy: Policy) -> tuple[Function, Tensors]:
+    """The example is the context after a few random steps."""
+    with contextlib.closing(make(source.config, source.maker, EXAMPLE_ROWS)) as env:
+        task, (leaves, action_info) = component_task(env), _read_by(policy)
+        components = {leaf.name: task.terms["observation"][leaf.name] for leaf in leaves}
+        components |= {
+            key: task.terms["info"][key] for key in (ACTION_INFO_KEYS[o.name] for o in action_info)
+        }
+        uniform, (seen, info) = HOST.sampler("uniform", np.random.default_rng(0)), env.reset(seed=0)
+        for _ in range(5):
+            mask = info.get(ACTION_INFO_KEYS[UNAVAILABLE]) if policy.action_info else None
+            mask = policy.mask_leaf.pick(seen) if policy.mask_leaf else mask
+            unavailable = None if mask is None else HOST.adopt(mask) == 0
+            drawn = policy.actions.mapping()(
+                policy.actions.random(uniform, EXAMPLE_ROWS, unavailable)
+            )
+            seen, *_, info = env.step(torch.as_tensor(drawn, device=task.device))
+        readers = {path: c for c in components.values() for path in c.dynamic_vars.values()}
+        fields = {
+            p: torch.as_tensor(readers[p].read(task.simulator.context, p)) for p in sorted(readers)
+        }
+        # Most runtimes that a robot has lack float64.
+        example = {
+            p: (v.float() if v.is_floating_point() else v).to("cpu", copy=True)
+            for p, v in fields.items()
+        }
+    constants = {name: c.constants_on(torch.device("cpu")) for name, c in components.items()}
+
+    def function(values: Mapping[str, Tensor]) -> Tensor:
+        seen = {
+            name: as_observation(
+                c.compute_func(
+                    **{k: values[p] for k, p in c.dynamic_vars.items()}, **constants[name]
+                )
+            )
+            for name, c in components.items()
+        }
+        return _decide(policy, seen)
+
+    return function, example
