@@ -19,10 +19,12 @@ import torch
 from benchmarks.report import parser, report
 from benchmarks.systems import installed_peers
 from slipring.configs.loader import load_config
+from slipring.data.tensors import flatten
 from slipring.ipc.control import Inbox
 from slipring.ipc.ingress import IngressReader
+from slipring.ipc.records import Failure
 from slipring.ipc.weight_board import WeightWriter
-from slipring.runtime.jobs import Jobs
+from slipring.runtime.jobs import Jobs, Machine
 from slipring.runtime.plan import make_plan
 from slipring.runtime.process import Process
 
@@ -45,7 +47,7 @@ def plan_for(task, collectors, envs, backend="gymnasium"):
 
 
 def initial_policy(plan):
-    return plan.algorithm.policy_weights(plan.algorithm.initial_state(torch.Generator()))
+    return plan.server.policy.initial_weights()
 
 
 def slipring_rate(plan, seconds):
@@ -55,11 +57,14 @@ def slipring_rate(plan, seconds):
         channels = stack.enter_context(contextlib.closing(plan.allocate()))
         inbox = stack.enter_context(contextlib.closing(Inbox()))
         board = WeightWriter(channels.weights)
-        board.draft()[:] = torch.cat([w.view(-1) for w in initial_policy(plan).values()]).numpy()
+        board.draft()[:] = flatten(initial_policy(plan).values()).numpy()
         board.publish(0)
         channels.use_policy.array()[:], channels.credit.array()[:] = 1, 2**62
-        jobs = Jobs(plan, channels, folder, 0)
-        for job in (jobs.server(), *(jobs.collector(i, 0) for i in range(plan.num_collectors))):
+        jobs = Jobs(plan, channels, Machine(launch=0, run_dir=folder))
+        for job in (
+            jobs.server(),
+            *(jobs.collector(i, 0) for i in range(plan.topology.num_collectors)),
+        ):
             stack.callback(Process([job], inbox.address, 0, folder / "log").end)
         rings = list(map(IngressReader, channels.ingress, channels.collector_bells))
 
@@ -72,9 +77,9 @@ def slipring_rate(plan, seconds):
                         ring.release(slot)
                 if elapsed > listened:
                     listened = elapsed + 0.1
-                    for record in inbox.receive():
-                        if record["kind"] == "failed":
-                            raise RuntimeError(record["traceback"])
+                    for message in inbox.receive():
+                        if isinstance(message.record, Failure):
+                            raise RuntimeError(message.record.traceback)
             return (sum(ring.steps for ring in rings) - steps) / (time.monotonic() - began)
 
         drain(lambda _: all(ring.steps for ring in rings))

@@ -94,7 +94,7 @@ def reports():
                 starts.append(min(e["ts"] for e in events if e["name"] == "update") / 1e6 - began)
     yield {"what": "launch to first update, warm", "value": statistics.median(starts), "unit": "s"}
     yield {
-        "what": "supervisor, health and sinks",
+        "what": "supervisor, health and loggers",
         "value": 100 * spent[0] / sum(spent),
         "unit": "% of CPU time",
     }

@@ -16,7 +16,6 @@ from slipring.configs.loader import load_config
 from slipring.health.files import read_metrics
 from slipring.ipc.linux import keep_freed_memory
 from slipring.learner.updater import Updater
-from slipring.runtime.jobs import Jobs
 from slipring.runtime.plan import make_plan
 
 
@@ -24,8 +23,8 @@ def filled(workload, prioritized):
     plan = make_plan(
         load_config(workload.preset, [*workload.overrides, f"algo.prioritized={prioritized}"])
     )
-    torch.set_num_threads(plan.learner_threads)
-    updater = Updater(Jobs(plan, plan.allocate(), Path(), 0).trainer_plan().updater)
+    torch.set_num_threads(plan.topology.learner_threads)
+    updater = Updater(plan.learner.updater)
     block = torch.zeros(10_000, plan.schema.nbytes, dtype=torch.uint8)
     for name, views in plan.schema.unpack(block, list).items():
         if name in ("state", "next_state", "reward"):

@@ -56,7 +56,7 @@ def over_ring(observations, idle, trips):
         slot.ask()
         while slot.answer() is None:
             client.wait(1)
-        return slot.actions.copy()
+        return slot.answers.copy()
 
     return measure(
         SPAWN.Process(target=serve_ring, args=(rings, server, client)), round_trip, trips

@@ -10,9 +10,8 @@ import torch
 from benchmarks.report import parser, report
 from slipring.configs.loader import load_config
 from slipring.learner.learner import Learner
-from slipring.learner.saver import Saver
+from slipring.learner.saver import CheckpointSaver
 from slipring.learner.updater import Updater
-from slipring.runtime.jobs import Jobs
 from slipring.runtime.plan import make_plan
 
 
@@ -23,9 +22,11 @@ def main():
     for task in arguments.tasks:
         plan = make_plan(load_config({"env": {"id": task}, "training": {"device": "cpu"}}))
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(plan.allocate()) as shared:
-            part = Jobs(plan, shared, Path(folder), 0).trainer_plan()
+            part = plan.learner
             learner = Learner(part.learner, Updater(part.updater), shared)
-            saver = Saver(learner, Path(folder), plan.stored(), shared.learner_bell.ring)
+            saver = CheckpointSaver(
+                learner, Path(folder), plan.learner.stored, shared.learner_bell.ring
+            )
             block = torch.randint(256, (10_000, plan.schema.nbytes), dtype=torch.uint8)
             for new_rows in (1_000_000, 100_000):
                 for _ in range(new_rows // len(block)):

@@ -6,7 +6,7 @@ import torch
 
 from slipring.configs.loader import load_config
 from slipring.learner.updater import Updater
-from slipring.runtime.jobs import Jobs
+from slipring.runtime.jobs import Jobs, Machine
 from slipring.runtime.plan import make_plan
 from tests.runs import config
 
@@ -25,14 +25,12 @@ class Parts:
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         self.plan = make_plan(load_config(config(folder, *args, **keys)))
         self.channels = self.plan.allocate()
-        self.jobs = Jobs(self.plan, self.channels, folder, 0)
+        self.jobs = Jobs(self.plan, self.channels, Machine(launch=0, run_dir=folder))
         self.records = []
-
-    def _report(self, kind, **fields):
-        self.records.append({"kind": kind, **fields})
+        self._report = self.records.append
 
     def collectors(self):
-        count = self.plan.num_collectors
+        count = self.plan.topology.num_collectors
         return [self.jobs.collector(index, 0).build(self._report) for index in range(count)]
 
     def server(self):
@@ -57,7 +55,7 @@ def random_rows(schema, count=64):
 
 
 def filled_updater(run_dir, *task, guarded=False, **keys):
-    plan = Parts(run_dir, *task, **keys).jobs.trainer_plan().updater
+    plan = Parts(run_dir, *task, **keys).plan.learner.updater
     updater = Updater(dataclasses.replace(plan, guarded=guarded))
     updater.add(random_rows(plan.schema))
     return updater

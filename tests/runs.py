@@ -22,7 +22,12 @@ def config(run_dir, factory="counting:Counting", kwargs=None, **keys):
     }
     tree["env"]["kwargs"] = kwargs or {}
     tree["algo"] |= {"hidden_sizes": [8], "replay_capacity": 100_000}
-    tree["training"] |= {"device": "cpu", "num_collectors": 1, "tensorboard": False}
+    tree["training"] |= {
+        "device": "cpu",
+        "num_collectors": 1,
+        "tensorboard": False,
+        "mode": "async",
+    }
     # So that an environment's own assertions fail the test.
     tree["training"]["max_bad_share"] = 0
     if str(factory).startswith(("counting:", "tasks:Faulty")):

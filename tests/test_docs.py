@@ -35,10 +35,10 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     load = loader.load_config
-    for home in ("slipring.configs.loader", "slipring.runtime.launch"):
-        monkeypatch.setattr(
-            f"{home}.load_config", lambda source, keys=(): load(source, [*keys, *SHORT])
-        )
+    monkeypatch.setattr(
+        "slipring.storage.run_config.load_config",
+        lambda source, keys, *inherited: load(source, [*keys, *SHORT], *inherited),
+    )
     text = page.read_text()
     for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
         if named := re.match(r"# (\w+\.(py|yaml))\n", block):
@@ -73,5 +73,8 @@ def test_every_preset_trains_and_is_in_the_manual(name, run_dir):
     if name == "taxi" and "Taxi-v4" not in gymnasium.registry:
         pytest.skip("needs Gymnasium 1.3")
     keys = [*SHORT, "algo.num_envs=4", f"training.run_dir={run_dir}"]
-    assert slipring.launch(name, keys)["updates"] > 0
+    summary, spaces = slipring.launch(name, keys), slipring.load_policy(run_dir).spec.actions
+    due = loader.load_config(name).algo.updates_per_step * 100 // 4
+    assert (summary["updates"], summary["episodes_dropped"], summary["rows_lost"]) == (due, 0, 0)
+    assert slipring.load_replay(run_dir).action.shape[1] == spaces.size
     assert f"`{name}`" in (ROOT / "docs/algorithms.md").read_text()

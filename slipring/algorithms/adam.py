@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from slipring.configs import AlgoConfig
+from slipring.configs.schema import AdamConfig
 from slipring.data.tensors import Tensors
 from slipring.policies.averaging import average
 
@@ -16,9 +16,12 @@ FLOOR = 1e-25
 
 
 class Adam:
-    """Trains the tensors of a state whose names start with `prefix`, at its `learning_rate`."""
+    """The Adam optimiser, for the tensors of a state whose names start with `prefix`.
 
-    def __init__(self, prefix: str, config: AlgoConfig, *, decay: bool = True) -> None:
+    Its moments and its `learning_rate` are tensors of that state too.
+    """
+
+    def __init__(self, prefix: str, config: AdamConfig, *, decay: bool = True) -> None:
         self._prefix, self._betas = prefix, config.adam_betas
         self._decay = config.weight_decay if decay else 0.0
 
@@ -33,10 +36,10 @@ class Adam:
     def descend(
         self, loss: Callable[[Tensors], tuple[Tensor, Tensors]], state: Tensors
     ) -> tuple[Tensors, Tensor, Tensors]:
-        """One step on `loss`, which maps a state to a scalar and named by-products.
+        """One step on `loss`, which maps a state to a scalar and named auxiliary outputs.
 
-        Returns the tensors that change, the loss and the by-products. Among several learners, one
-        collective averages the gradients, the loss and the by-products that are scalars.
+        Returns the tensors that change, the loss and the outputs. Among several learners, one
+        collective averages the gradients, the loss and the outputs that are scalars.
         """
         weights = {name: w.detach().requires_grad_() for name, w in self._own(state).items()}
         with torch.enable_grad():

@@ -8,16 +8,20 @@ import torch
 from torch import Tensor
 
 from slipring.configs import AlgoConfig
+from slipring.data.fields import RowField
 from slipring.data.layout import ObservationLayout
 from slipring.data.tensors import Tensors
-from slipring.policies.actions import Actions
+from slipring.policies.actions import ActionSpec
 from slipring.policies.network import Network
+from slipring.policies.spec import Answer
 
-# A `TransitionBatch` whose observations are float32 `[B, D]`: every leaf, in layout order.
+# A `TransitionBatch` whose observations have every leaf, in the form of `network_input`.
 Batch = Any
 
 
 class Update(NamedTuple):
+    """The result of one update: new tensors, metrics, and each row's TD error."""
+
     # The tensors of the state that change.
     changed: Tensors
     # Scalars, by any of the names in `Algorithm.metrics`.
@@ -30,12 +34,15 @@ UpdateFunction = Callable[[Tensors, Batch, Tensor], Update]
 
 
 class Algorithm(abc.ABC):
-    """It holds no tensors: all state is passed in, by name."""
+    """An RL algorithm: its networks, and pure functions that act and update.
+
+    It holds no tensors. All state is passed in by name, and belongs to the learner.
+    """
 
     # Whether it takes a Discrete action space, or a Box.
     discrete: ClassVar[bool] = False
-    # The `TransitionBatch` fields that the replay stores for it.
-    fields: tuple[str, ...] = (
+    # What the replay stores: standard `TransitionBatch` fields by name, and any of its own.
+    fields: tuple[str | RowField, ...] = (
         "state",
         "next_state",
         "action",
@@ -51,14 +58,21 @@ class Algorithm(abc.ABC):
     # Those that `act` takes: new ones in every step, and then ones that last for an episode.
     act_noise = 0
     episode_noise = 0
+    # How many float32 values `act` carries from step to step. Each episode starts with zeros.
+    carry_size = 0
     # The first is the one that acts.
     networks: Sequence[Network] = ()
 
     def __init__(
-        self, config: AlgoConfig, layout: ObservationLayout, actions: Actions, dtype: torch.dtype
+        self, config: AlgoConfig, layout: ObservationLayout, actions: ActionSpec, dtype: torch.dtype
     ) -> None:
         """Updates multiply in `dtype`. Acting is in float32, so every host of a policy agrees."""
         self.config, self.layout, self.actions, self.dtype = config, layout, actions, dtype
+
+    @classmethod
+    def accepts(cls, actions: ActionSpec) -> bool:
+        """Whether it can act in this space. By default: one part, of the kind `discrete` says."""
+        return len(actions.parts) == 1 and cls.discrete == bool(actions.count)
 
     @abc.abstractmethod
     def initial_state(self, generator: torch.Generator) -> Tensors:
@@ -71,10 +85,11 @@ class Algorithm(abc.ABC):
     @abc.abstractmethod
     def act(
         self, weights: Mapping[str, Tensor], observations: Tensor, noise: Tensor | None
-    ) -> Tensor:
-        """`[B, d]` actions from the actor's raw columns. Without noise, the best guess.
+    ) -> Tensor | Answer:
+        """`[B, d]` actions for the actor's raw observations. Without noise, deterministic ones.
 
-        Where an environment offers them, `unavailable` and `candidates` come as keywords.
+        The keywords `unavailable` and `candidates` come where the environment has them, and `carry`
+        with a `carry_size`.
         """
 
     @property
@@ -124,5 +139,5 @@ def as_uniform(normal: Tensor) -> Tensor:
 
 
 def discount(state: Mapping[str, Tensor], batch: Batch) -> Tensor:
-    """What the next state's value counts for in each row, `[B]`."""
+    """The factor on the next state's value in each row's TD target, `[B]`."""
     return torch.where(batch.done, 0.0, state["gamma"] ** batch.time_diff)

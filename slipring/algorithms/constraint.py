@@ -11,7 +11,10 @@ from slipring.policies.averaging import average
 
 
 class Constraint:
-    """The multiplier is the price of cost: it rises while the policy's cost is over the budget."""
+    """A cost constraint: twin cost critics and a Lagrange multiplier.
+
+    The multiplier is the price of cost: it rises while the policy's cost is over the budget.
+    """
 
     metrics = ("cost_estimate", "multiplier")
 

@@ -14,7 +14,10 @@ from slipring.policies.network import Network
 
 
 class TwinCritic:
-    """Of the two it believes the one that is worse: the smaller value, or for a cost the larger."""
+    """Twin Q networks with their targets and optimiser.
+
+    Their pessimistic estimate is the smaller value, or for a cost the larger.
+    """
 
     def __init__(self, name: str, owner: Algorithm, *, cost: bool = False) -> None:
         config = owner.config

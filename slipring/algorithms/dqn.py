@@ -12,7 +12,6 @@ from slipring.algorithms.targets import follow, initial_targets, with_targets
 from slipring.data.fields import FIELDS
 from slipring.data.layout import CANDIDATES
 from slipring.data.tensors import Tensors
-from slipring.policies.actions import ActionChoices
 from slipring.policies.network import Network
 
 _TARGET_FIELDS = {"max": (), "sarsa": ("next_action",), "monte_carlo": ("cum_reward",)}
@@ -21,18 +20,18 @@ _NEVER = -1e30
 
 
 class Dqn(Algorithm):
+    """Deep Q-learning, for a Discrete action space."""
+
     discrete = True
     metrics: tuple[str, ...] = ("critic_loss", "q", "epsilon")
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        assert isinstance(self.actions, ActionChoices)
         config, self.count = self.config, self.actions.count
         # A score for each action, and a draw against epsilon; then each episode's acting head.
         self.act_noise, self.episode_noise = self.count + 1, int(config.heads > 1)
         offered = [column.name for column in self.layout.action_info]
-        within = {name: field["within"][1] for name, field in FIELDS.items() if field["within"]}
-        self.fields += tuple(name for name, offer in within.items() if offer in offered)
+        self.fields += tuple(name for name, field in FIELDS.items() if field["key"] in offered)
         self.fields += _TARGET_FIELDS[config.target] + ("bootstrap_mask",) * (config.heads > 1)
         candidates = self.layout.action_info_column(CANDIDATES)
         shape: dict[str, Any] = {

@@ -20,6 +20,8 @@ LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class Sac(Algorithm):
+    """Soft actor-critic, for a Box action space."""
+
     metrics: tuple[str, ...] = ("critic_loss", "actor_loss", "temperature", "entropy", "q")
 
     def __init__(self, *arguments: Any) -> None:

@@ -10,6 +10,7 @@ _PREFIX = "target."
 
 
 def initial_targets(state: Mapping[str, Tensor], network: str) -> Tensors:
+    """The first targets of a network: copies of its tensors."""
     return {_PREFIX + k: v.clone() for k, v in state.items() if k.startswith(f"{network}.")}
 
 
@@ -19,7 +20,7 @@ def with_targets(state: Tensors) -> Tensors:
 
 
 def follow(state: Mapping[str, Tensor], changed: Mapping[str, Tensor]) -> Tensors:
-    """The targets of the `changed` tensors, moved towards them by `tau`."""
+    """Polyak averaging: the targets of the `changed` tensors, moved towards them by `tau`."""
     return {
         _PREFIX + name: old + state["tau"] * (new - old)
         for name, new in changed.items()

@@ -22,6 +22,8 @@ from slipring.policies.network import Network
 
 
 class Td3(Algorithm):
+    """Twin delayed DDPG, for a Box action space."""
+
     metrics: tuple[str, ...] = ("critic_loss", "actor_loss", "q")
     # Each episode's own scale of exploration.
     episode_noise = 1

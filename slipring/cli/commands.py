@@ -9,8 +9,8 @@ from pathlib import Path
 
 from slipring.configs import ConfigError
 from slipring.envs.groups.protocol import ProtocolError
-from slipring.health.console import figure, printable
 from slipring.health.files import NotARunError, describe, read_status
+from slipring.health.text import figure, printable
 
 
 class UsageError(ValueError):
@@ -18,6 +18,7 @@ class UsageError(ValueError):
 
 
 def run(arguments: Namespace) -> int:
+    """Run the command that `arguments` name, and return its exit code."""
     commands = {
         "status": _status,
         "eval": _eval,
@@ -119,8 +120,10 @@ def _plot(arguments: Namespace) -> int:
 
 
 def _doctor(arguments: Namespace) -> int:
-    from slipring.configs.loader import blame, load_config
+    from slipring.configs.loader import blame
     from slipring.runtime import plan
+    from slipring.runtime.budget import Budget
+    from slipring.storage.run_config import load_run_config
     from slipring.tools import doctor
 
     if arguments.overrides and not arguments.config:
@@ -133,6 +136,7 @@ def _doctor(arguments: Namespace) -> int:
     grades = [*map(show, doctor.examine_machine())]
     if arguments.config:
         with blame(arguments.config, arguments.overrides):
-            planned = plan.make_plan(load_config(arguments.config, arguments.overrides))
+            planned = plan.make_plan(load_run_config(arguments.config, arguments.overrides))
+            Budget(planned).check()
         grades += map(show, doctor.examine_env(planned))
     return int(doctor.FAULT in grades)

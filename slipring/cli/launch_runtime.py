@@ -20,7 +20,7 @@ def _parser() -> argparse.ArgumentParser:
         "--config",
         required=True,
         metavar="FILE_OR_PRESET",
-        help="a YAML file, or the name of a preset such as pendulum",
+        help="a YAML file, a preset such as pendulum, or a run directory for that run's config",
     )
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="for example training.seed=3"
@@ -50,26 +50,23 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: argparse.Namespace) -> int:
     # Imported late, so that `--help` and a bad config are answered before torch loads.
     from slipring.configs import ConfigError
-    from slipring.configs.loader import blame, load_config
-    from slipring.health.console import printable
+    from slipring.configs.loader import blame
+    from slipring.health.text import printable
+    from slipring.storage.run_config import load_run_config
 
     try:
         with blame(arguments.config, arguments.overrides):
-            config = load_config(arguments.config, arguments.overrides)
-            from slipring.runtime import describe, launch, plan
+            config = load_run_config(arguments.config, arguments.overrides, resume=arguments.resume)
+            from slipring.runtime import budget, describe, launch, plan
             from slipring.storage import resume
 
             # Spares every later collection, and a quarter of a second at exit, torch's objects.
             gc.freeze()
             if arguments.dry_run:
-                try:
-                    planned = plan.make_plan(
-                        config, resume.trained_layout(config, resume=arguments.resume)
-                    )
-                except plan.BudgetError as error:
-                    print(printable(describe.as_text(error.plan)))
-                    raise
-                print(printable(describe.as_text(planned)))
+                trained = resume.trained_layout(config, resume=arguments.resume)
+                needs = budget.Budget(planned := plan.make_plan(config, trained))
+                print(printable(describe.as_text(planned, needs)))
+                needs.check()
                 return 0
             summary = launch.train(config, resume=arguments.resume)
     except ConfigError as error:

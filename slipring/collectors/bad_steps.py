@@ -18,7 +18,10 @@ _log = logging.getLogger(__name__)
 
 
 class BadStepLog:
-    """Names the first on the console and saves its values. Later ones go to the log."""
+    """A collector's log of bad steps.
+
+    The first is named on the console, and its values are saved.
+    """
 
     def __init__(
         self, name: str, layout: ObservationLayout, file: Path | None, warn: Callable[[str], None]

@@ -1,48 +1,57 @@
 """A collector: ask for actions, step environments, push rows."""
 
 from collections import Counter, deque
-from functools import partial
 from typing import Any
 
 from slipring.collectors.bad_steps import BadStepLog
-from slipring.collectors.group import CollectorPlan, SlotGroup
-from slipring.data.arrays import Array, arrays_on
+from slipring.collectors.group import CollectorSpec, SlotGroup
+from slipring.data.devices import arrays_on
 from slipring.data.scores import RecentScore, combine
+from slipring.envs.seeds import Seeds
+from slipring.inference.client import Decision
 from slipring.ipc.arena import Fence
+from slipring.ipc.assignment import Assignment
 from slipring.ipc.channels import Channels, Phase
-from slipring.ipc.control import Report, notify
 from slipring.ipc.deferred import DeferredActions
+from slipring.ipc.inference_ring import RequestWriter
 from slipring.ipc.ingress import IngressWriter
+from slipring.ipc.records import EpisodeTotals, InfoSums, Report, warner
 
 
 class Collector:
-    """Steps its groups in turn: while one steps, the others' requests are being served.
+    """The worker that steps environments and pushes their rows to the learner.
 
-    `step` waits for no peer. It returns False when it can do nothing, and `waiting_on` says why.
+    Steps its groups in turn: while one steps, the others' requests are being served. `step` waits
+    for no peer. It returns False when it can do nothing, and `waiting_on` says why.
     """
 
     doing = "step"
 
-    def __init__(self, plan: CollectorPlan, channels: Channels, report: Report) -> None:
-        self._plan, self._report, self._fence = plan, report, Fence()
+    def __init__(
+        self, spec: CollectorSpec, life: Assignment, channels: Channels, report: Report
+    ) -> None:
+        self._spec, self._index, self._report, self._fence = spec, life.index, report, Fence()
         self._credit, self._use_policy = channels.credit.array(), channels.use_policy.array()
-        self._phase = channels.phase.array()
+        self._phase, self._arrays = channels.phase.array(), arrays_on(spec.device)
         self._pending = pending = DeferredActions(channels.memory.arrays.marker())
-        self._ingress = IngressWriter(channels.ingress[plan.index], channels.learner_bell, pending)
-        self._arrays, first = (
-            arrays_on(plan.device),
-            plan.first_env + sum(channels.envs[: plan.index]),
-        )
-        plan.source.import_modules()
-        plan.seeds.seed_globals(first)
-        warn = partial(notify, report)
-        slots = channels.inference.slots_of(plan.index)
-        log = BadStepLog(plan.name, plan.schema.layout, plan.evidence, warn)
-        self._groups = [
-            SlotGroup(plan, channels, s, self._arrays, pending, warn, log) for s in slots
-        ]
+        self._ingress = IngressWriter(channels.ingress[life.index], channels.learner_bell, pending)
+
+        seeds = Seeds(seed=spec.seed, launch=life.launch, epoch=life.epoch, num_envs=spec.num_envs)
+        first = life.first_env + sum(channels.envs[: life.index])
+        spec.source.import_modules()
+        seeds.seed_globals(first)
+        evidence = life.among_logs(f"{life.name}-bad-step-{life.launch}-{life.epoch}.npz")
+        log = BadStepLog(life.name, spec.schema.layout, evidence, warn := warner(report))
+        self._groups, rings = list[SlotGroup](), channels.inference
+        for slot in rings.slots_of(life.index):
+            writer = RequestWriter(rings, slot, channels.server_bell, pending)
+            start = life.first_env + rings.rows[slot].start
+            self._groups += [
+                SlotGroup(spec, writer, start, seeds, self._arrays, pending, warn, log)
+            ]
         # Building may have imported torch, or seeded a generator alike in every collector.
-        plan.seeds.seed_globals(first, 1)
+        seeds.seed_globals(first, 1)
+
         self._unstarted = deque(self._groups)
         self._idle: deque[SlotGroup] = deque()
         self._asking: deque[SlotGroup] = deque()
@@ -65,11 +74,10 @@ class Collector:
         self._ask()
         if not self._asking:
             return self._wait("learner" if self._ingress.flush() else "ingress")
-        answer = self._asking[0].client.take()
-        if answer is None:
+        if (decision := self._asking[0].client.take()) is None:
             self._pending.settle(wait=True)
             return self._wait("inference")
-        self._advance(self._asking.popleft(), *answer)
+        self._advance(self._asking.popleft(), decision)
         return True
 
     def _wait(self, reason: str) -> bool:
@@ -77,15 +85,15 @@ class Collector:
         return False
 
     def _ask(self) -> None:
-        while self._idle and self._committed < self._credit[self._plan.index]:
+        while self._idle and self._committed < self._credit[self._index]:
             self._fence()
             group = self._idle.popleft()
             group.client.ask(random=not self._use_policy[0])
             self._committed += group.size
             self._asking.append(group)
 
-    def _advance(self, group: SlotGroup, action: Array, version: int) -> None:
-        state, step = group.act(action)
+    def _advance(self, group: SlotGroup, decision: Decision) -> None:
+        state, step = group.act(decision.action)
         steps = group.size - (0 if step.resetting is None else int(step.resetting.sum()))
         self._ingress.count(
             steps, 0 if step.missing_final_obs is None else int(step.missing_final_obs.sum())
@@ -97,22 +105,18 @@ class Collector:
         self._idle.append(group)
         self._ask()
 
-        rows = group.record(state, action, step)
+        rows = group.record(state, decision, step)
         self._steps += steps
         self._group_steps += 1
         if self._group_steps == len(self._groups):
             self.state = "running"
-        self._count_discarded(group)
-        if due := self._group_steps % (self._plan.metrics_interval * len(self._groups)) == 0:
+        if skipped := group.builder.take_skipped():
+            self._ingress.count(0, skipped)
+        if due := self._group_steps % (self._spec.metrics_interval * len(self._groups)) == 0:
             self._report_episodes(always=False)
         # A heartbeat reads a device's returns too, at a step that depends on the clock.
-        held = self._plan.reproducible and self._arrays.deferred and not due
-        self._ingress.offer(rows, steps, version, None if held else self._new_score())
-
-    def _count_discarded(self, group: SlotGroup) -> None:
-        if group.returns:
-            self._ingress.count(0, group.returns.discarded)
-            group.returns.discarded = 0
+        held = self._spec.reproducible and self._arrays.deferred and not due
+        self._ingress.offer(rows, steps, decision.version, None if held else self._new_score())
 
     def _new_score(self) -> RecentScore | None:
         changed = False
@@ -127,17 +131,16 @@ class Collector:
         for group in self._groups:
             self._totals.update(group.episodes.take_totals())
             if scalars := group.env.scalars.take():
-                self._report("scalars", sums=scalars)
+                self._report(InfoSums(scalars))
         if self._totals["episodes"] or (always and any(self._totals.values())):
-            self._report("episodes", totals=dict(self._totals))
+            self._report(EpisodeTotals(**self._totals))
             self._totals.clear()
 
     def _drain(self) -> bool:
         if not self._drained:
             self._report_episodes()
             held = [rows for group in self._groups for rows in group.drain()]
-            for returns in (group.returns for group in self._groups if group.returns):
-                self._ingress.count(0, returns.held + returns.discarded)
+            self._ingress.count(0, sum(group.builder.take_skipped() for group in self._groups))
             self._ingress.offer(self._arrays.xp.concatenate(held), score=self._new_score())
             self._drained = True
         self.finished = self._ingress.flush()

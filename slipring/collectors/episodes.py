@@ -58,7 +58,10 @@ def _push(history: np.ndarray, which: np.ndarray, values: Any) -> None:
 
 
 class EpisodeStats:
-    """On a device, rewards and endings gather there and cross together when they are read."""
+    """The returns and lengths of a group's episodes.
+
+    On a device, rewards and endings gather there and cross together when they are read.
+    """
 
     def __init__(self, num_envs: int, run_envs: int, arrays: Arrays = HOST) -> None:
         self._arrays, self.recent = arrays, RecentEpisodes(num_envs, run_envs)

@@ -5,11 +5,10 @@ carry all night.
 """
 
 import fcntl
-import importlib
 import os
 import tempfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from slipring.compiling import torch_internals
+from slipring.compiling.binding import Function
 from slipring.ipc import one_off
-
-# Takes tensors, may change them in place, and returns a tuple of new ones.
-Function = Callable[..., tuple[Tensor, ...]]
 
 COMMON_OPTIONS: dict[str, Any] = {
     # Draw the random numbers that eager code would, so that the two can be compared.
@@ -45,11 +43,9 @@ _OPTIONS = COMMON_OPTIONS | {
 
 def trace(function: Function, tensors: Sequence[Tensor]) -> torch.fx.GraphModule:
     """`function` with its backward passes as one flat graph. Fails if it reads a value."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    tracer = make_fx(lambda *inputs: function(*inputs), tracing_mode="fake")
     # The tracer knows an input by its identity, and would take one tensor given twice for one.
-    return tracer(*(tensor.detach() for tensor in tensors))
+    distinct = [tensor.detach() for tensor in tensors]
+    return torch_internals.trace_on_fake_tensors(lambda *inputs: function(*inputs), distinct)
 
 
 def build(function: Function, tensors: Sequence[Tensor], threads: int, library: Path) -> None:
@@ -66,7 +62,7 @@ def build(function: Function, tensors: Sequence[Tensor], threads: int, library: 
 
 
 def is_intact(library: Path) -> bool:
-    """Whether it is there, as it was built. Loading a damaged one can crash the process."""
+    """Whether a library is there as it was built. Loading a damaged one can crash the process."""
     try:
         return library.with_suffix(".crc32").read_bytes() == _checksum(library)
     except FileNotFoundError:
@@ -78,19 +74,13 @@ def _checksum(library: Path) -> bytes:
 
 
 def _build(function: Function, tensors: Sequence[Tensor], threads: int, library: Path) -> None:
-    from torch._inductor import aot_compile
-
     torch.set_num_threads(threads)
     # Inductor writes the thread count into the code unless it equals this, and a learner may want
     # fewer. Its `dynamic_threads` option would put a barrier around even the smallest loop.
     os.cpu_count = lambda: threads
     graph = trace(function, tensors)
-    if any("c10d" in str(node.target) for node in graph.graph.nodes):
-        # Inductor looks up a collective's group by name. The library finds the real one as it runs.
-        store = importlib.import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
-        torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         # Inductor's own cache has no checksums, and would only hold a second copy.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
-        os.replace(str(aot_compile(graph, tuple(tensors), options=_OPTIONS)), library)
+        os.replace(torch_internals.build_library(graph, tensors, _OPTIONS), library)
     library.with_suffix(".crc32").write_bytes(_checksum(library))

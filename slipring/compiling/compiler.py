@@ -9,22 +9,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
-from slipring.compiling import builder
-from slipring.compiling.builder import Function, build, trace
+from slipring.compiling import builder, torch_internals
+from slipring.compiling.binding import Function
+from slipring.compiling.builder import build, trace
+from slipring.compiling.torch_internals import map_tensors
 from slipring.ipc.linux import processor_identity
-
-__all__ = ["Compiled", "Function", "cache_folder", "compile_calls", "fingerprint"]
 
 # Takes a list of the function's arguments.
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
 
-_GPU_OPTIONS: dict[str, Any] = {**builder.COMMON_OPTIONS}
-
 
 def cache_folder() -> Path:
+    """The folder of compiled libraries."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slipring"
 
 
@@ -44,8 +41,7 @@ def compile_calls(calls: Sequence[tuple[Function, Sequence[Tensor]]]) -> list[Co
         ]
     for done in builds:
         done.result()
-    # The runner itself, because the public loader imports the whole compiler, for seconds.
-    return [torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run for path in libraries]
+    return [torch_internals.load_library(path) for path in libraries]
 
 
 def compile_in_process(function: Function, tensors: Sequence[Tensor]) -> Compiled:
@@ -53,9 +49,8 @@ def compile_in_process(function: Function, tensors: Sequence[Tensor]) -> Compile
 
     Without Dynamo, so the work is done now and not in the first call, and no guard can redo it.
     """
-    from torch._inductor import compile as inductor
-
-    compiled = inductor(trace(function, tensors), list(tensors), _GPU_OPTIONS)
+    graph = trace(function, tensors)
+    compiled = torch_internals.compile_graph(graph, tensors, builder.COMMON_OPTIONS)
     return lambda inputs: compiled(*inputs)
 
 
@@ -64,24 +59,19 @@ def fingerprint(function: Function, tensors: Sequence[Tensor]) -> str:
 
     It follows the computation and not the source, so a cached build cannot be stale.
     """
-    with _Recorder(tensors) as recorder:
+    recorder = _Recorder(tensors)
+    with torch_internals.watching_operations(recorder.run):
         recorder.lines.append(repr([recorder.define(result) for result in function(*tensors)]))
     recipe = Path(builder.__file__).read_bytes()
     machine = (torch.__version__, processor_identity(), torch.get_num_threads(), recipe)
     return hashlib.sha256(repr((machine, recorder.lines)).encode()).hexdigest()[:32]
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder:
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()
         # Holding each tensor keeps its id from being used again.
         self._numbers: dict[int, tuple[int, Tensor]] = {}
         self.lines = [repr([self.define(tensor) for tensor in inputs])]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Skipping it would import it, which takes over a second.
-        return False
 
     def define(self, tensor: Tensor) -> str:
         number, _ = self._numbers.setdefault(id(tensor), (len(self._numbers), tensor))
@@ -91,8 +81,8 @@ class _Recorder(TorchDispatchMode):
         constant = "" if id(tensor) in self._numbers else repr(tensor.tolist())
         return self.define(tensor) + constant
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        inputs = tree_map_only(Tensor, self._mention, (args, kwargs))
-        result = func(*args, **(kwargs or {}))
-        self.lines.append(repr((str(func), inputs, tree_map_only(Tensor, self.define, result))))
+    def run(self, operation: Any, args: Any, kwargs: Any) -> Any:
+        inputs = map_tensors(self._mention, (args, kwargs))
+        result = operation(*args, **kwargs)
+        self.lines.append(repr((str(operation), inputs, map_tensors(self.define, result))))
         return result

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 import torch
 
+from slipring.compiling import torch_internals
+
 Result = TypeVar("Result")
 
 # torch's allocators keep a pointer to a graph whose capture failed, so it must never be freed.
@@ -80,5 +82,5 @@ def _end_capture(graph: torch.cuda.CUDAGraph, pool: tuple[int, int]) -> None:
         generator = torch.cuda.default_generators[index]
         generator.graphsafe_set_state(generator.clone_state())
         with contextlib.suppress(RuntimeError):
-            torch._C._cuda_endAllocateToPool(index, pool)
+            torch_internals.end_graph_allocations(index, pool)
         raise

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from slipring.compiling.torch_internals import MissingInternalError
+
 # Takes no arguments, may change tensors in place, and returns any new ones.
 Call = Callable[[], Sequence[Tensor]]
 
@@ -19,7 +21,8 @@ TRIALS = 2
 
 
 class DisagreementError(ArithmeticError):
-    pass
+    """A compiled or captured function gave another result than the eager one."""
+
 
 
 def verify(
@@ -28,8 +31,9 @@ def verify(
     tensors: Mapping[str, Tensor],
     randomize: Callable[[], None] = lambda: None,
 ) -> None:
-    """Raises `DisagreementError` unless both return the same, and do the same to `tensors`.
+    """Check a fast `call` against its `eager` form.
 
+    Raises `DisagreementError` unless both return the same, and do the same to `tensors`.
     `randomize` gives each trial new inputs. A sum that happens to cancel can differ by any share of
     itself, so only a tensor that is wrong in every trial counts. Nothing is left changed.
     """
@@ -75,5 +79,6 @@ def _differs(ours: Tensor, theirs: Tensor, before: Tensor | None) -> bool:
 def step_down(error: Exception, failed: str, instead: str) -> str:
     """Log the traceback, and return the sentence that tells the user what runs now."""
     traceback.print_exception(error)
-    cause = str(error) if isinstance(error, DisagreementError) else "the log says why"
+    plain = isinstance(error, DisagreementError | MissingInternalError)
+    cause = str(error) if plain else "the log says why"
     return f"{failed} failed ({cause}), so {instead}."

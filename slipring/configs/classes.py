@@ -7,7 +7,10 @@ from slipring.configs.errors import ConfigError
 
 
 def import_class(key: str, name: str, parent: type) -> Any:
-    """Only a subclass of `parent` is returned, so a stored config cannot call just anything."""
+    """The class that the config's `key` names.
+
+    Only a subclass of `parent` is returned, so a stored config cannot call just anything.
+    """
     try:
         found = pkgutil.resolve_name(name)
     except Exception as error:

@@ -38,6 +38,7 @@ _Loader.add_constructor(_INT, lambda _, node: int(node.value.replace("_", "")))
 
 
 def read_document(path: Path) -> Any:
+    """The plain values of a UTF-8 YAML file."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -72,6 +73,7 @@ def parse_document(text: str, key: str | None = None) -> Any:
 
 
 def too_deep(key: str | None) -> ConfigError:
+    """The error for a value beyond `MAX_DEPTH`."""
     return ConfigError(key, f"is nested deeper than the limit of {MAX_DEPTH} levels")
 
 

@@ -24,6 +24,7 @@ Overrides = Sequence[str] | Mapping[str, Any]
 PRESETS = Path(__file__).parent / "presets"
 # Interpolations can multiply one another's size.
 MAX_INTERPOLATIONS = 20
+_ENV_NAMES = ("env.id", "env.factory")
 
 
 def preset_names() -> list[str]:
@@ -38,19 +39,20 @@ def blame(source: Source, overrides: Overrides) -> Iterator[None]:
     except ConfigError as error:
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "config"
         keys = {str(override).partition("=")[0].strip() for override in overrides}
-        error.source = error.source or (f"{name} (override)" if error.key in keys else name)
+        error.source = f"{name} (override)" if error.key in keys else name
         raise
 
 
-def load_config(source: Source, overrides: Overrides = ()) -> Config:
-    """Raises `ConfigError`, naming the source, the key and the cause."""
-    if isinstance(overrides, str):
-        raise TypeError("overrides is a list of 'key=value' strings or a dict, not one string")
+def load_config(
+    source: Source, overrides: Overrides = (), inherited: Mapping[str, Any] | None = None
+) -> Config:
+    """The checked config. Raises `ConfigError`, naming the source, the key and the cause.
+
+    Keys that neither `source` nor `overrides` sets take the `inherited` value, by dotted key, or
+    else their default.
+    """
     with blame(source, overrides):
-        try:
-            values = _merge(_read(source), overrides)
-        except OmegaConfBaseException as error:
-            raise ConfigError(error.full_key or None, str(error).splitlines()[0]) from None
+        values = _values(source, overrides, inherited or {})
         name = KEYS["algo.name"].metadata["rule"]("algo.name", values["algo.name"])
         for key in SETTING_KEYS:
             check_setting(values, key, name)
@@ -60,6 +62,22 @@ def load_config(source: Source, overrides: Overrides = ()) -> Config:
         if config.env.id is not None and config.env.factory is not None:
             raise ConfigError("env.factory", "env.id is set too; make one of them null")
         return config
+
+
+def run_dir_of(source: Source, overrides: Overrides) -> str | None:
+    """The config's `training.run_dir`, even if the rest is incomplete."""
+    with blame(source, overrides):
+        value = _values(source, overrides, {})[key := "training.run_dir"]
+        return KEYS[key].metadata["rule"](key, value)
+
+
+def _values(source: Source, overrides: Overrides, inherited: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(overrides, str):
+        raise TypeError("overrides is a list of 'key=value' strings or a dict, not one string")
+    try:
+        return _merge(inherited, _read(source), list(_pairs(overrides)))
+    except OmegaConfBaseException as error:
+        raise ConfigError(error.full_key or None, str(error).splitlines()[0]) from None
 
 
 def _read(source: Source) -> Any:
@@ -80,14 +98,22 @@ def _read(source: Source) -> Any:
     return read_document(path)
 
 
-def _merge(tree: Any, overrides: Overrides) -> dict[str, Any]:
-    """Dotted values: the schema's defaults, then `tree`, then the overrides, interpolated."""
+def _merge(
+    inherited: Mapping[str, Any], tree: Any, overrides: Sequence[tuple[str, Any]]
+) -> dict[str, Any]:
+    """Dotted values: the defaults, then each argument in turn, interpolated."""
     if tree is not None and not isinstance(tree, Mapping):
         raise ConfigError(None, "expected the sections env, algo, training and cluster")
     merged, objects = OmegaConf.create({section: {} for section in SECTIONS}), Objects()
-    for key, value in (dotted_values(as_tree(Config())) | dotted_values(tree or {})).items():
-        OmegaConf.update(merged, key, objects.hide(key, value))
-    for key, value in _pairs(overrides):
+    given = dotted_values(tree or {})
+    if any(given.get(key) or dict(overrides).get(key) for key in _ENV_NAMES):
+        inherited = {key: value for key, value in inherited.items() if key not in _ENV_NAMES}
+    values = dotted_values(as_tree(Config())) | {"training.run_dir": None}
+    values |= {key: objects.hide(key, value, literal=True) for key, value in inherited.items()}
+    values |= {key: objects.hide(key, value) for key, value in given.items()}
+    for key, value in values.items():
+        OmegaConf.update(merged, key, value)
+    for key, value in overrides:
         OmegaConf.update(merged, key, objects.hide(key, value), merge=_is(key, "open"))
     if repr(OmegaConf.to_container(merged)).count("${") > MAX_INTERPOLATIONS:
         raise ConfigError(None, f"holds more than the limit of {MAX_INTERPOLATIONS} interpolations")

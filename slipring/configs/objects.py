@@ -3,6 +3,7 @@
 import os
 import pkgutil
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from omegaconf import DictConfig, ListConfig
@@ -33,7 +34,7 @@ def name_of(function: Any) -> str:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether it comes back from YAML as it is."""
+    """Whether a value comes back from YAML as it is."""
     if type(value) is dict:
         return all(is_plain(key) and is_plain(item) for key, item in value.items())
     if type(value) is list:
@@ -42,26 +43,32 @@ def is_plain(value: Any) -> bool:
 
 
 class Objects:
-    """Holds Python objects aside while OmegaConf, which would refuse or convert them, merges."""
+    """A store for Python objects while OmegaConf merges, since it would refuse or convert them."""
 
     def __init__(self) -> None:
         self._held: dict[str, Any] = {}
 
-    def hide(self, key: str, value: Any, depth: int = 0) -> Any:
-        """`value` in YAML's types. Only an environment's factory and keywords may hold others."""
+    def hide(self, key: str, value: Any, depth: int = 0, *, literal: bool = False) -> Any:
+        """`value` in YAML's types. Only an environment's factory and keywords may hold others.
+
+        A `literal` one has been interpolated already, so its text is not read as syntax again.
+        """
         if depth > MAX_DEPTH:
             raise too_deep(key)
+        if literal and type(value) is str and ("${" in value or value == "???"):
+            return self._hold(value)
         if type(value) in _SCALARS or isinstance(value, DictConfig | ListConfig):
             return value
         if getattr(value, "shape", None) == () and hasattr(value, "item"):
             return value.item()
+        inner = partial(self.hide, key, depth=depth + 1, literal=literal)
         as_it_is = key.split(".")[:2] == ["env", "kwargs"]
         top = key == "env.kwargs" and depth == 0
         plain = type(value) is dict and all(type(name) in _SCALARS[1:] for name in value)
         if isinstance(value, Mapping) and (plain or top or not as_it_is):
-            return {name: self.hide(key, item, depth + 1) for name, item in value.items()}
+            return {name: inner(item) for name, item in value.items()}
         if type(value) is list or (isinstance(value, tuple) and not as_it_is):
-            return [self.hide(key, item, depth + 1) for item in value]
+            return [inner(item) for item in value]
         if not as_it_is:
             if isinstance(value, os.PathLike):
                 return os.fspath(value)
@@ -71,6 +78,9 @@ class Objects:
                     return str(value)
             elif hasattr(value, "tolist"):
                 return value.tolist()
+        return self._hold(value)
+
+    def _hold(self, value: Any) -> str:
         self._held[marker := f"\0{len(self._held)}"] = value
         return marker
 

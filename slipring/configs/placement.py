@@ -10,12 +10,13 @@ _KEY = "training.collector_tensor_device"
 
 @dataclass(frozen=True, kw_only=True)
 class InferencePlacement:
+    """The devices of a run's environments, rings, server and learner, and its copies."""
+
     # `training.collector_tensor_device` as configured, and the device that it resolves to.
     requested: str
     collector_device: str
     env_device: str
     ring_device: str
-    ring_pinned: bool
     server_device: str
     learner_device: str
     copies: tuple[str, ...]
@@ -58,7 +59,6 @@ def resolve_inference_placement(
         collector_device=ring,
         env_device=env_device,
         ring_device=ring,
-        ring_pinned=cuda_learner and not cuda_ring,
         server_device=learner_device,
         learner_device=learner_device,
         copies=tuple(copies),

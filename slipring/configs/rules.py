@@ -1,7 +1,9 @@
 """What each kind of config value may be. A rule returns the clean value or names the fault.
 
 OmegaConf's own conversions are too loose and too strict at once: they read `2` as true and
-accept `nan`, yet refuse `1e6` for a count.
+accept `nan`, yet refuse `1e6` for a count. Pydantic reads `true` as a count of 1, or in strict mode
+refuses `1e6`, and gives one message for each side of `auto` or a number. So each rule would still
+need its function, and each collector would import a library for 0.2 s.
 """
 
 import contextlib
@@ -47,6 +49,7 @@ def _is_null(value: Any) -> bool:
 
 
 def count(least: int = 1, most: int = LARGEST_COUNT, *, allow_text: bool = True) -> Rule:
+    """The rule for a whole number from `least` to `most`."""
     highest = "2**53" if most == LARGEST_COUNT else f"{most:,}"
     expected = f"a whole number from {least} to {highest}"
 
@@ -121,7 +124,10 @@ def device(key: str, value: Any) -> str:
 
 
 def cluster_address(key: str, value: Any) -> str:
-    """Other forms that Ray takes would start a cluster, or go through a proxy."""
+    """The rule for `host:port` or `auto`.
+
+    Other forms that Ray takes would start a cluster, or go through a proxy.
+    """
     if not isinstance(value, str) or not re.fullmatch(r"auto|[\w.-]+:[0-9]{1,5}", _word(value)):
         raise _refuse(key, value, "host:port or auto", right_type=isinstance(value, str))
     return str(_word(value))
@@ -148,6 +154,8 @@ def several(rule: Rule, most: int) -> Rule:
 
 
 def pair(rule: Rule) -> Rule:
+    """The rule for a list of two values."""
+
     def check(key: str, value: Any) -> tuple[Any, ...]:
         if not isinstance(value, list | tuple) or len(value) != 2:
             raise _refuse(key, value, "a list of two values", right_type=True)

@@ -18,30 +18,37 @@ NEAR = 0.75
 _LAYERS = several(count(1, 2**16), most=32)
 
 
-def _key(default: Any, rule: rules.Rule, only: tuple[str, ...] = ALGORITHMS) -> Any:
-    """`only` lists the built-in algorithms that read the key."""
-    return dataclasses.field(default=default, metadata={"rule": rule, "only": only})
+def _key(default: Any, rule: rules.Rule, only: tuple[str, ...] = ALGORITHMS, **traits: Any) -> Any:
+    """A key that a resume must keep. `only` lists the built-in algorithms that read it."""
+    metadata = {"rule": rule, "only": only, "resumable": False, **traits}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _free(default: Any, rule: rules.Rule, only: tuple[str, ...] = ALGORITHMS, **traits: Any) -> Any:
+    """A key that may change on a resume: it shapes no stored tensor, and no counter's meaning."""
+    return _key(default, rule, only, resumable=True, **traits)
 
 
 def _path() -> Any:
-    return dataclasses.field(default=None, metadata={"rule": optional(rules.text), "path": True})
+    return _free(None, optional(rules.text), path=True)
 
 
 def _mapping(only: tuple[str, ...] = ALGORITHMS) -> Any:
-    metadata = {"rule": rules.mapping, "only": only, "open": True}
+    metadata = _key(None, rules.mapping, only, open=True).metadata
     return dataclasses.field(default_factory=dict, metadata=metadata)
 
 
-def _setting(default: int | None, maximum: int | None = None) -> Any:
+def _setting(default: int | None, maximum: int | None = None, *, resumable: bool = True) -> Any:
     """A key of `RuntimeSettings`. It stays None when omitted, so that the manifest can tell."""
-    rule = count(1, maximum or rules.LARGEST_COUNT)
-    return dataclasses.field(
-        default=None, metadata={"rule": optional(rule), "default": default, "maximum": maximum}
-    )
+    traits = {"default": default, "maximum": maximum, "resumable": resumable}
+    metadata = {**_key(None, optional(count(1, maximum or rules.LARGEST_COUNT))).metadata, **traits}
+    return dataclasses.field(default=None, metadata=metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnvConfig:
+    """The `env` section: which environment to build, and how."""
+
     # A Gymnasium id; "module:Id" imports the module first.
     id: str | None = _key(None, optional(rules.text))
     # Or "module:function", which builds one environment or a vector of them.
@@ -49,53 +56,20 @@ class EnvConfig:
     # What simulates `id`. With a factory, `tensor` says that it takes and returns tensors.
     backend: str = _key("gymnasium", choice("gymnasium", "envpool", "mujoco", "tensor"))
     # Where a tensor task runs. Passed to a factory that takes `device`.
-    device: str = _key("cpu", rules.device)
+    device: str = _free("cpu", rules.device)
     # Keyword arguments for `gymnasium.make` or the factory.
     kwargs: dict[str, Any] = _mapping()
     # New weights and constants for a component task, by component.
     components: dict[str, Any] = _mapping()
     # Keys of `info` whose means go to the metrics, beside all that is in `info["log"]`.
-    log_info: tuple[str, ...] | None = _key(None, optional(several(rules.text, most=256)))
+    log_info: tuple[str, ...] | None = _free(None, optional(several(rules.text, most=256)))
 
 
 @dataclass(frozen=True, kw_only=True)
-class AlgoConfig:
-    # Auto takes the algorithm that suits the action space.
-    name: str = _key("auto", auto_or(choice(*ALGORITHMS, or_import=True)))
-    # Whatever an algorithm of your own wants to read.
-    kwargs: dict[str, Any] = _mapping(only=())
-    # Environments over all collectors.
-    num_envs: int = _key(8, count(1, 2**20))
-    batch_size: int | None = _setting(256)
-    # Updates for every `num_envs` transitions.
-    updates_per_step: int | None = _setting(4)
-    # Transitions taken with random actions before the first update.
-    learning_starts: int = _key(1000, count(0))
-    # Transitions kept; the oldest are overwritten.
-    replay_capacity: int = _key(1_000_000, count())
-    learning_rate: float = _key(1e-3, number(0, above=True))
-    adam_betas: tuple[float, ...] = _key((0.9, 0.999), rules.pair(number(0, 0.999999)))
-    # Decoupled, as in AdamW.
-    weight_decay: float = _key(0.0, number(0))
-    gamma: float = _key(0.99, number(0, 1))
-    # How far the target critics move towards the critics in each update.
-    tau: float = _key(0.005, number(0, 1, above=True))
-    # The most steps that one row spans.
-    n_step: int = _key(1, count(1, 1000))
-    # Draw rows in proportion to their last error, to the power `priority_exponent`.
-    prioritized: bool = _key(False, rules.flag)
-    priority_exponent: float = _key(0.6, number(0, 1))
-    # How fully importance weights undo that bias.
-    importance_exponent: float = _key(0.4, number(0, 1))
+class ObservationConfig:
+    """The keys of `algo` that say how networks read observations."""
 
-    hidden_sizes: tuple[int, ...] = _key((256, 256), _LAYERS)
-    # Null means `hidden_sizes`.
-    critic_hidden_sizes: tuple[int, ...] | None = _key(None, optional(_LAYERS), _ACTOR_CRITIC)
-    activation: str = _key("relu", choice("relu", "silu", "elu"))
-    layer_norm: bool = _key(False, rules.flag)
-    # Or "module:Class", a torch module to use in place of each MLP.
-    network: str = _key("mlp", choice("mlp", or_import=True))
-    # What comes before it. Auto is conv when a network sees an image.
+    # What comes before each network. Auto is conv when a network sees an image.
     encoder: str = _key("auto", auto_or(choice("flat", "conv", or_import=True)))
     # Observation groups that the actor sees; null selects everything.
     actor_obs_groups: tuple[str, ...] | None = _key(None, optional(several(rules.text, most=256)))
@@ -105,6 +79,64 @@ class AlgoConfig:
     )
     # Scale network inputs by their running mean and variance.
     normalize_observations: bool = _key(False, rules.flag)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig(ObservationConfig):
+    """The keys of `algo` that shape a `Network`."""
+
+    hidden_sizes: tuple[int, ...] = _key((256, 256), _LAYERS)
+    # Null means `hidden_sizes`.
+    critic_hidden_sizes: tuple[int, ...] | None = _key(None, optional(_LAYERS), _ACTOR_CRITIC)
+    activation: str = _key("relu", choice("relu", "silu", "elu"))
+    layer_norm: bool = _key(False, rules.flag)
+    # Or "module:Class", a torch module to use in place of each MLP.
+    network: str = _key("mlp", choice("mlp", or_import=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamConfig:
+    """The keys of `algo` that the optimiser reads."""
+
+    learning_rate: float = _free(1e-3, number(0, above=True))
+    adam_betas: tuple[float, ...] = _key((0.9, 0.999), rules.pair(number(0, 0.999999)))
+    # Decoupled, as in AdamW.
+    weight_decay: float = _free(0.0, number(0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayConfig:
+    """The keys of `algo` that the replay and its sampler read."""
+
+    # Transitions kept; the oldest are overwritten.
+    replay_capacity: int = _key(1_000_000, count())
+    # Draw rows in proportion to their last error, to the power `priority_exponent`.
+    prioritized: bool = _free(False, rules.flag)
+    priority_exponent: float = _key(0.6, number(0, 1))
+    # How fully importance weights undo that bias.
+    importance_exponent: float = _free(0.4, number(0, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
+    """The `algo` section. Only algorithms read all of it; each part takes its own parent."""
+
+    # Auto takes the algorithm that suits the action space.
+    name: str = _key("auto", auto_or(choice(*ALGORITHMS, or_import=True)))
+    # Whatever an algorithm of your own wants to read.
+    kwargs: dict[str, Any] = _mapping(only=())
+    # Environments over all collectors.
+    num_envs: int = _key(8, count(1, 2**20))
+    batch_size: int | None = _setting(256)
+    # Updates for every `num_envs` transitions.
+    updates_per_step: int | None = _setting(4, resumable=False)
+    # Transitions taken with random actions before the first update.
+    learning_starts: int = _key(1000, count(0))
+    gamma: float = _key(0.99, number(0, 1))
+    # How far the target critics move towards the critics in each update.
+    tau: float = _free(0.005, number(0, 1, above=True))
+    # The most steps that one row spans.
+    n_step: int = _key(1, count(1, 1000))
 
     # Critic updates for each of the actor's; auto is 1 for SAC and 2 for TD3.
     actor_interval: int | str = _key("auto", auto_or(count(1, 16)), _ACTOR_CRITIC)
@@ -117,22 +149,22 @@ class AlgoConfig:
     # Where the entropy temperature starts.
     initial_temperature: float = _key(1.0, number(0, above=True), ("sac",))
     # The entropy that the temperature steers to; auto is minus the action size.
-    target_entropy: float | str = _key("auto", auto_or(number()), ("sac",))
+    target_entropy: float | str = _free("auto", auto_or(number()), ("sac",))
     # The most that `info["cost"]` may average in a step; null ignores costs.
-    cost_budget: float | None = _key(None, optional(number(0)), ("sac",))
+    cost_budget: float | None = _free(None, optional(number(0)), ("sac",))
     # How fast the price of cost moves, and how high it may go.
-    multiplier_rate: float = _key(0.002, number(0, above=True), ("sac",))
-    max_multiplier: float = _key(20.0, number(0, above=True), ("sac",))
+    multiplier_rate: float = _free(0.002, number(0, above=True), ("sac",))
+    max_multiplier: float = _free(20.0, number(0, above=True), ("sac",))
 
     # Each episode of each environment draws its noise scale from this range.
-    exploration_noise: tuple[float, ...] = _key((0.05, 0.4), rules.span(number(0)), ("td3",))
+    exploration_noise: tuple[float, ...] = _free((0.05, 0.4), rules.span(number(0)), ("td3",))
     # The noise on a target's action, and where it is clipped.
     target_noise: float = _key(0.2, number(0), ("td3",))
     target_noise_clip: float = _key(0.5, number(0), ("td3",))
 
     # The chance of a random action falls from 1 to `epsilon` over `epsilon_steps` transitions.
-    epsilon: float = _key(0.05, number(0, 1), ("dqn",))
-    epsilon_steps: int = _key(10_000, count(0), ("dqn",))
+    epsilon: float = _free(0.05, number(0, 1), ("dqn",))
+    epsilon_steps: int = _free(10_000, count(0), ("dqn",))
     double: bool = _key(True, rules.flag, ("dqn",))
     dueling: bool = _key(True, rules.flag, ("dqn",))
     # What Q moves towards: the best next action's value, the next action's, or the return.
@@ -145,31 +177,33 @@ class AlgoConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig:
+    """The `training` section: how long, where and how a run trains, and what it reports."""
+
     # Null makes a new folder under runs/.
     run_dir: str | None = _path()
     # A run directory or a saved `TransitionBatch`, whose rows a new run's replay starts with.
     initial_replay: str | None = _path()
     seed: int = _key(0, count(0))
     # Transitions to collect.
-    total_steps: int = _key(100_000, count())
+    total_steps: int = _free(100_000, count())
     # Stop when `mean_return` exceeds it.
-    stop_at_return: float | None = _key(None, optional(number()))
+    stop_at_return: float | None = _free(None, optional(number()))
     # The learner's device; auto takes a GPU when there is one.
-    device: str = _key("auto", auto_or(rules.device))
+    device: str = _free("auto", auto_or(rules.device))
     # Auto takes bf16 where the processor computes it natively.
-    precision: str = _key("auto", auto_or(choice("fp32", "bf16")))
+    precision: str = _free("auto", auto_or(choice("fp32", "bf16")))
     # Auto compiles the update where it can, and runs it eagerly elsewhere.
-    compile: bool | str = _key("auto", auto_or(rules.flag))
-    mode: str = _key("async", choice("async", "deterministic", "serial"))
-    num_collectors: int | str = _key("auto", auto_or(count(1, 1024)))
+    compile: bool | str = _free("auto", auto_or(rules.flag))
+    mode: str = _free("async", choice("async", "deterministic", "serial"))
+    num_collectors: int | str = _free("auto", auto_or(count(1, 1024)))
     # Data-parallel learners, which share each batch and the replay between them.
-    num_learners: int = _key(1, count(1, 64))
+    num_learners: int = _free(1, count(1, 64))
     # Auto is a thread of the learner on a GPU, and a process of its own otherwise.
-    inference_host: str = _key("auto", auto_or(choice("process", "thread")))
+    inference_host: str = _free("auto", auto_or(choice("process", "thread")))
     # Where a collector's requests and rows live.
-    collector_tensor_device: str = _key("auto", auto_or(choice("cpu", "cuda")))
+    collector_tensor_device: str = _free("auto", auto_or(choice("cpu", "cuda")))
     # Let a CUDA environment reach a CUDA learner through host memory.
-    allow_cpu_carrier: bool = _key(False, rules.flag)
+    allow_cpu_carrier: bool = _free(False, rules.flag)
     # Requests that a collector may have in flight.
     inference_slot_capacity: int | None = _setting(1, 16)
     # Vector steps between a collector's reports.
@@ -178,41 +212,45 @@ class TrainingConfig:
     replay_ingress_depth: int | None = _setting(4, 16)
     # Rows in each ingress slot; `algo.num_envs` when omitted.
     replay_ingress_slot_rows: int | None = _setting(None)
-    checkpoint_interval_s: float = _key(300.0, number(0, above=True))
+    checkpoint_interval_s: float = _free(300.0, number(0, above=True))
     # Restarts that one process may have within ten minutes before the run fails.
-    max_restarts: int = _key(5, count(0))
+    max_restarts: int = _free(5, count(0))
     # The share of steps that may raise an error or be non-finite before the run fails.
-    max_bad_share: float = _key(0.05, number(0, 0.5))
+    max_bad_share: float = _free(0.05, number(0, 0.5))
     # Seconds of silence that count as a hang; auto follows the slowest step seen.
-    hang_timeout_s: float | str = _key("auto", auto_or(number(1)))
+    hang_timeout_s: float | str = _free("auto", auto_or(number(1)))
 
     # Transitions between evaluations; null runs no evaluator.
-    eval_interval: int | None = _key(None, optional(count()))
-    eval_episodes: int = _key(10, count(1, 100_000))
+    eval_interval: int | None = _free(None, optional(count()))
+    eval_episodes: int = _free(10, count(1, 100_000))
     # Where an evaluation cuts an episode that does not end.
-    eval_max_steps: int = _key(10_000, count())
-    tensorboard: bool = _key(True, rules.flag)
+    eval_max_steps: int = _free(10_000, count())
+    tensorboard: bool = _free(True, rules.flag)
     # The Weights & Biases project to log to.
-    wandb_project: str | None = _key(None, optional(rules.text))
+    wandb_project: str | None = _free(None, optional(rules.text))
     # The port that serves Prometheus metrics, and the address that it listens on.
-    prometheus_port: int | None = _key(None, optional(count(1, 65535)))
-    prometheus_host: str = _key("127.0.0.1", rules.text)
+    prometheus_port: int | None = _free(None, optional(count(1, 65535)))
+    prometheus_host: str = _free("127.0.0.1", rules.text)
     # Write trace.json, with every process on one timeline.
-    trace: bool = _key(False, rules.flag)
+    trace: bool = _free(False, rules.flag)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterConfig:
+    """The `cluster` section: the Ray nodes to collect on."""
+
     # A running Ray cluster's head, as host:port, or auto. Null collects on this machine.
-    address: str | None = _key(None, optional(rules.cluster_address))
+    address: str | None = _free(None, optional(rules.cluster_address))
     # Nodes to collect on; auto is all that have `cpus_per_node`.
-    num_nodes: int | str = _key("auto", auto_or(count(1, 4096)))
+    num_nodes: int | str = _free("auto", auto_or(count(1, 4096)))
     # What each takes of a node; auto is all the CPUs of the smallest.
-    cpus_per_node: int | str = _key("auto", auto_or(count(1, 4096)))
+    cpus_per_node: int | str = _free("auto", auto_or(count(1, 4096)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
+    """A whole config. Each key's default and rule are its field's."""
+
     env: EnvConfig = dataclasses.field(default_factory=EnvConfig)
     algo: AlgoConfig = dataclasses.field(default_factory=AlgoConfig)
     training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)

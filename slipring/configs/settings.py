@@ -13,6 +13,8 @@ SETTING_KEYS = tuple(key for key, field in KEYS.items() if "maximum" in field.me
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:
+    """One key of `RuntimeSettings`, and where its value came from."""
+
     key: str
     configured: int | None
     default: int
@@ -22,6 +24,8 @@ class Setting:
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeSettings:
+    """The counts that size a run's rings and batches, with defaults filled in."""
+
     num_envs: int
     batch_size: int
     updates_per_step: int

@@ -11,7 +11,10 @@ from slipring.configs.schema import Config, as_tree
 
 
 def as_json(config: Config) -> dict[str, Any]:
-    """Every key. What JSON cannot hold is described, in words that do not change between runs."""
+    """A config as JSON, with every key.
+
+    Other objects are described, in words that do not change between runs.
+    """
     return _described(as_tree(config, unset=True))
 
 

@@ -21,7 +21,7 @@ def to_numpy(value: Any) -> np.ndarray:
 
 
 class Arrays:
-    """numpy's."""
+    """The array operations that a collector needs, on numpy. `TensorArrays` has them on torch."""
 
     device = "cpu"
     # Whether reading a value means waiting for a device.
@@ -65,12 +65,3 @@ class Arrays:
 
 
 HOST = Arrays()
-
-
-def arrays_on(device: str) -> Arrays:
-    """numpy's for "cpu", and torch's for any other name of a device, such as "cpu:0"."""
-    if device == "cpu":
-        return HOST
-    from slipring.data.tensor_arrays import TensorArrays
-
-    return TensorArrays(device)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from slipring.data.fields import ACTIONS, OBSERVED
 from slipring.data.layout import Column
 from slipring.data.schema import RowSchema
 
@@ -11,7 +12,10 @@ from slipring.data.schema import RowSchema
 def fill_randomly(
     rows: np.ndarray, columns: Iterable[Column], generator: np.random.Generator
 ) -> None:
-    """Floats in [0, 1), any byte, a quarter of flags set, any class, and other integers 1."""
+    """Fill `columns` of packed `rows` with made-up values.
+
+    Floats in [0, 1), any byte, a quarter of flags set, any class, and other integers 1.
+    """
     for column in columns:
         view = column.view(rows)
         if column.classes:
@@ -28,16 +32,17 @@ def fill_randomly(
 
 
 def example_rows(
-    schema: RowSchema, count: int, choices: int | None, generator: np.random.Generator
+    schema: RowSchema, actions: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
-    """`[count, bytes]` replay rows. With `choices`, their actions are indices below that."""
-    rows = np.zeros((count, schema.nbytes), np.uint8)
+    """`[N, bytes]` replay rows, which take the `[N, d]` `actions`."""
+    rows = np.zeros((len(actions), schema.nbytes), np.uint8)
     parts = (*schema.layout.leaves, *schema.layout.action_info)
-    for name, column in schema.columns.items():
-        if name.endswith("state"):
+    for field in schema.fields:
+        column = schema.columns[field.name]
+        if field.source in OBSERVED:
             fill_randomly(column.view(rows), parts, generator)
-        elif choices and name.endswith("action"):
-            column.view(rows)[:] = generator.integers(choices, size=(count, 1))
+        elif field.source in ACTIONS:
+            column.view(rows)[:] = generator.permutation(actions)
         else:
             fill_randomly(rows, [column], generator)
     return rows

@@ -15,11 +15,19 @@ Groups = str | Sequence[str] | None
 
 # The group name of an observation that is one array and not a dictionary.
 PLAIN_KEY = "obs"
-# What a state may offer beside its observation: which actions cannot be taken, `[A]`, and the
+# The action info that may come with an observation: which actions cannot be taken, `[A]`, and the
 # features of each action, `[A, F]`.
 UNAVAILABLE, CANDIDATES = "unavailable", "candidates"
 # The key of `info` that each comes from.
 ACTION_INFO_KEYS = {UNAVAILABLE: "action_mask", CANDIDATES: "action_features"}
+
+
+def convert_action_info(name: str, value: Any) -> Any:
+    """Action info from the form that `info` has to the stored one, or back.
+
+    A mask is nonzero where an action is available, and is stored as true where it is not.
+    """
+    return value == 0 if name == UNAVAILABLE else value
 
 
 def leaf_name(path: KeyPath) -> str:
@@ -173,5 +181,5 @@ class ObservationLayout:
             return [(c.path, c.shape, c.dtype, c.classes) for c in columns]
 
         same = (self.actor, self.critic) == (trained.actor, trained.critic)
-        offered = all(offer in values(self.action_info) for offer in values(trained.action_info))
+        offered = all(each in values(self.action_info) for each in values(trained.action_info))
         return same and offered and values(self.leaves) == values(trained.leaves)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from slipring.data.layout import PLAIN_KEY, Groups, KeyPath, leaf_name, select_groups
+from slipring.data.layout import PLAIN_KEY, Column, Groups, KeyPath, leaf_name, select_groups
 
 if TYPE_CHECKING:
     from tensordict import TensorDict
@@ -60,6 +60,21 @@ def flatten_leaves(leaves: Sequence[torch.Tensor]) -> torch.Tensor:
     """`[N, ...]` tensors side by side, as one float32 `[N, D]`."""
     columns = [leaf.reshape(leaf.shape[0], math.prod(leaf.shape[1:])).float() for leaf in leaves]
     return torch.cat(columns, dim=1)
+
+
+class Leaves(dict[str, torch.Tensor]):
+    """A batch of observations with an image in it: each leaf by name, in its own shape and type."""
+
+    @property
+    def shape(self) -> torch.Size:
+        return next(iter(self.values())).shape[:1]
+
+
+def network_input(columns: Sequence[Column], leaves: Sequence[torch.Tensor]) -> Any:
+    """Observations as algorithms get them: float32 `[B, D]`, or `Leaves` if one is an image."""
+    if any(column.image_axis is not None for column in columns):
+        return Leaves(zip((column.name for column in columns), leaves, strict=True))
+    return flatten_leaves(leaves)
 
 
 def _is_array(value: Any) -> bool:

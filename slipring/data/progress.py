@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(kw_only=True)
 class Progress:
+    """A learner's counters, which a checkpoint keeps."""
+
     # Environment steps that have reached this learner.
     steps: int = 0
     updates: int = 0

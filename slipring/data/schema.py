@@ -8,45 +8,53 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from slipring.data.fields import FIELDS, OBSERVATION
+from slipring.data.fields import ACTIONS, OBSERVED, REWARD, RowField, Source
 from slipring.data.layout import Column, ObservationLayout, pack_columns, packed_bytes
+
+_HOMES = {Source.STATE_INFO: Source.STATE, Source.NEXT_STATE_INFO: Source.NEXT_STATE}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowSchema:
-    """A row is bytes: the packed observations, then the other declared fields.
+    """The layout of a replay row in bytes: the packed observations, then the other fields.
 
     Rows of bytes make ingesting one copy and sampling one gather, whatever the fields are.
     """
 
     layout: ObservationLayout
     action_size: int
-    fields: tuple[str, ...]
-    # The size of `bootstrap_mask`.
-    heads: int = 1
+    fields: tuple[RowField, ...]
+
+    def fields_from(self, *sources: Source) -> list[RowField]:
+        return [field for field in self.fields if field.source in sources]
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The keys that every step's `info` must have, since a field sums them."""
+        sums = self.fields_from(Source.WINDOW_SUM, Source.EPISODE_SUM)
+        return tuple(sorted({field.key for field in sums} - {REWARD}))
 
     @cached_property
     def columns(self) -> dict[str, Column]:
         """Each field's place. An observation is one uint8 column, split up by `layout`."""
-        width = self.layout.nbytes
-        observed = [name for name in self.fields if FIELDS[name]["dtype"] == OBSERVATION]
-        blocks = pack_columns({(name,): ((width,), "uint8") for name in observed})
+        width, observed = self.layout.nbytes, self.fields_from(*OBSERVED)
+        blocks = pack_columns({(field.name,): ((width,), "uint8") for field in observed})
         columns = {block.name: block for block in blocks}
-        for name in self.fields:
-            if within := FIELDS[name]["within"]:
-                offer = self.layout.action_info_column(within[1])
-                assert offer is not None
-                offset = columns[within[0]].offset + offer.offset
-                columns[name] = dataclasses.replace(offer, path=(name,), offset=offset)
-        sizes = {"d": self.action_size, "K": self.heads}
-        rest = pack_columns(
-            {
-                (name,): (tuple(sizes[dim] for dim in FIELDS[name]["dims"]), FIELDS[name]["dtype"])
-                for name in self.fields
-                if name not in columns
-            },
-            start=width * len(observed),
-        )
+        for field in self.fields_from(*_HOMES):
+            # Action info is packed with its observation, so it takes no bytes of its own.
+            home, column = (
+                self.fields_from(_HOMES[field.source])[0],
+                self.layout.action_info_column(field.key),
+            )
+            assert column is not None
+            offset = columns[home.name].offset + column.offset
+            columns[field.name] = dataclasses.replace(column, path=(field.name,), offset=offset)
+        specs: dict[tuple[str, ...], Any] = {
+            (f.name,): ((self.action_size,) if f.source in ACTIONS else f.shape, f.dtype)
+            for f in self.fields
+            if f.name not in columns
+        }
+        rest = pack_columns(specs, start=width * len(observed))
         return columns | {column.name: column for column in rest}
 
     @cached_property
@@ -59,11 +67,10 @@ class RowSchema:
 
     def unpack(self, rows: Any, observation: Callable[[list[Any]], Any]) -> dict[str, Any]:
         """Like `views`, with each observation made from its leaves' views by `observation`."""
-        return {
-            name: observation([leaf.view(view) for leaf in self.layout.leaves])
-            if FIELDS[name]["dtype"] == OBSERVATION
-            else view
-            for name, view in self.views(rows).items()
+        views = self.views(rows)
+        return views | {
+            field.name: observation([leaf.view(views[field.name]) for leaf in self.layout.leaves])
+            for field in self.fields_from(*OBSERVED)
         }
 
     @classmethod
@@ -71,6 +78,8 @@ class RowSchema:
         return cls(
             layout=ObservationLayout.from_json(stored["layout"]),
             action_size=stored["action_size"],
-            fields=tuple(stored["fields"]),
-            heads=stored["heads"],
+            fields=tuple(
+                RowField(**field | {"source": Source(field["source"]), "shape": (*field["shape"],)})
+                for field in stored["fields"]
+            ),
         )

@@ -10,6 +10,8 @@ from slipring.data.arrays import Array, Arrays
 
 
 class TensorArrays(Arrays):
+    """The array operations that a collector needs, on one torch device."""
+
     deferred = True
     xp = torch
 

@@ -15,6 +15,7 @@ def flatten(tensors: Iterable[Tensor]) -> Tensor:
 
 
 def flat_size(shapes: Mapping[str, Sequence[int]]) -> int:
+    """How many values tensors of these shapes have together."""
     return sum(map(math.prod, shapes.values()))
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self, overload
 
 import safetensors.torch
 import torch
 
-from slipring.data.fields import FIELDS, OBSERVATION, Fields
+from slipring.data.fields import FIELDS, OBSERVED, Fields
 from slipring.data.layout import KeyPath
 from slipring.data.observations import nest
 
@@ -34,14 +34,21 @@ class _Rows(Fields):
                 object.__setattr__(self, name, flags)
         self._check_shapes()
 
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        """The inverse of `items`: fields that are not standard ones go to `extras`."""
+        extras = {name: value for name, value in fields.items() if name not in FIELDS}
+        return cls(**{name: fields[name] for name in fields if name in FIELDS}, extras=extras)
+
     def _check_shapes(self) -> None:
         sizes: dict[str, int] = {}
         for name, value in self.items():
             if not hasattr(value, "shape"):
                 raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
-            dims = ("B",) * self._batch_dims + FIELDS[name]["dims"]
+            standard = name in FIELDS and FIELDS[name]["source"] not in OBSERVED
+            dims = ("B",) * self._batch_dims + (FIELDS[name]["dims"] if standard else ())
             shape = tuple(value.shape)
-            checked = shape[: len(dims)] if FIELDS[name]["dtype"] == OBSERVATION else shape
+            checked = shape if standard else shape[: len(dims)]
             if len(checked) != len(dims) or any(
                 sizes.setdefault(dim, size) != size for dim, size in zip(dims, checked, strict=True)
             ):
@@ -55,14 +62,15 @@ class _Rows(Fields):
 
     def items(self) -> Iterator[tuple[str, Any]]:
         """The name and value of each field that is set."""
-        return ((name, value) for name in FIELDS if (value := getattr(self, name)) is not None)
+        yield from ((name, value) for name in FIELDS if (value := getattr(self, name)) is not None)
+        yield from self.extras.items()
 
     def _map(self, change: Callable[[Any], Any]) -> dict[str, Any]:
         return {name: change(value) for name, value in self.items()}
 
     def to(self, device: torch.device | str) -> Self:
         """A new object with every field on `device`."""
-        return type(self)(**self._map(lambda value: value.to(device)))
+        return self.from_fields(self._map(lambda value: value.to(device)))
 
     @property
     def device(self) -> torch.device:
@@ -90,7 +98,7 @@ class TransitionBatch(_Rows):
     def __getitem__(self, rows: Any) -> Transition | TransitionBatch:
         """One row for an integer; a batch for a slice, indices or a mask."""
         values = self._map(lambda value: value[rows])
-        return (TransitionBatch if values["reward"].ndim else Transition)(**values)
+        return (TransitionBatch if values["reward"].ndim else Transition).from_fields(values)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which `training.initial_replay` can name."""
@@ -115,7 +123,7 @@ class TransitionBatch(_Rows):
             for label in file.keys():  # noqa: SIM118
                 name, *key = json.loads(label)
                 fields.setdefault(name, {})[tuple(key)] = file.get_tensor(label)
-        return cls(**{name: nest(leaves) for name, leaves in fields.items()})
+        return cls.from_fields({name: nest(leaves) for name, leaves in fields.items()})
 
 
 def filter_batch_by_bootstrap_mask(batch: TransitionBatch, z: int) -> TransitionBatch:

@@ -62,6 +62,7 @@ def import_modules(config: EnvConfig, maker: Any) -> None:
 
 
 def takes_keyword(config: EnvConfig, maker: Any, name: str) -> bool:
+    """Whether the environment can be built with the keyword `name`."""
     parameters = {} if config.id else inspect.signature(maker or _factory(config)).parameters
     return bool(config.id) or name in parameters or _takes_any(parameters)
 

@@ -9,12 +9,19 @@ from slipring.envs.groups.protocol import Step
 
 
 class EnvPoolVector:
-    """EnvPool takes its seed when it is made and not at a reset, so it is made at the reset."""
+    """An EnvPool task as a Gymnasium vector.
+
+    EnvPool takes its seed when it is made and not at a reset, so it is made at the reset.
+    """
 
     def __init__(self, task: str, num_envs: int, kwargs: dict[str, Any]) -> None:
         # Collectors are the parallelism, so the pool keeps to one thread.
         self._task, self._options = task, {"num_threads": 1, **kwargs, "num_envs": num_envs}
         spec = envpool.make_spec(task, **self._options)
+        if hasattr(spec.config, "use_combined_action"):
+            # ViZDoom's buttons are otherwise a Box with no bounds.
+            self._options.setdefault("use_combined_action", True)
+            spec = envpool.make_spec(task, **self._options)
         if spec.config.batch_size not in (0, num_envs):
             raise ValueError("EnvPool's batch_size is for its asynchronous mode; leave it out")
         if spec.config.max_num_players > 1:

@@ -15,7 +15,10 @@ _BLOW_UPS = [
 
 
 class MujocoBatch:
-    """`qpos` and `qvel` are `[N, ...]` arrays that the simulations read and write in place."""
+    """N simulations of one MuJoCo model.
+
+    `qpos` and `qvel` are `[N, ...]` arrays that the simulations read and write in place.
+    """
 
     def __init__(self, model: mujoco.MjModel, num_envs: int, *, persistent: bool = False) -> None:
         # Collectors are the parallelism, so the batch keeps to one thread.

@@ -22,6 +22,8 @@ Range = tuple[float, float]
 
 
 class Body(Context):
+    """The context of a locomotion task."""
+
     qpos = FieldPath()
     qvel = FieldPath()
     action = FieldPath()
@@ -32,6 +34,8 @@ class Body(Context):
 
 
 class Locomotion:
+    """The `Simulator` of one of Gymnasium's locomotion tasks."""
+
     device = "cpu"
 
     def __init__(self, spec: EnvSpec, num_envs: int, kwargs: dict[str, Any]) -> None:
@@ -110,7 +114,10 @@ def forward_speed(speed: Tensor) -> Tensor:
 
 
 def posture(qpos: Tensor, qvel: Tensor, hidden: int, top_speed: float | None = None) -> Tensor:
-    """Without the first `hidden` coordinates, which say where on the floor the robot is."""
+    """An observation of positions and velocities.
+
+    Without the first `hidden` coordinates, which say where on the floor the robot is.
+    """
     velocity = qvel if top_speed is None else qvel.clamp(-top_speed, top_speed)
     return torch.cat([qpos[:, hidden:], velocity], 1)
 
@@ -123,17 +130,20 @@ def posture_and_touch(
 
 
 def impact(contacts: Tensor, limits: Range) -> Tensor:
+    """The squared norm of the clipped contact forces."""
     return squared_norm(contacts.clamp(*limits))
 
 
 def hopping(
     qpos: Tensor, qvel: Tensor, height: Range, angle: Range, state: Range, expect: bool = True
 ) -> Tensor:
+    """Where Hopper's health is as `expect` says."""
     parts = ((qpos[:, 1:2], height), (qpos[:, 2:3], angle), (qpos[:, 2:], state), (qvel, state))
     return torch.cat([(low < x) & (x < high) for x, (low, high) in parts], 1).all(1) == expect
 
 
 def standing(qpos: Tensor, height: Range, expect: bool = True) -> Tensor:
+    """Where Ant's health is as `expect` says."""
     return ((height[0] <= qpos[:, 2]) & (qpos[:, 2] <= height[1])) == expect
 
 

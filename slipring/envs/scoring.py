@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from slipring.envs.groups.checked import BadStepsError, CheckedGroup
+from slipring.policies.policy import Policy
 
 MOST_ENVS = 16
 # Tries at one episode, after which bad steps fail the evaluation.
@@ -15,6 +16,8 @@ MOST_TRIES = 20
 
 @dataclass
 class Score:
+    """The episodes of one evaluation."""
+
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     successes: int | None = None
@@ -31,14 +34,17 @@ class Score:
 
 
 def envs_for(episodes: int, trained_with: int) -> int:
-    """The fewest that need no more rounds than the most would, which is what training had."""
+    """How many environments an evaluation builds.
+
+    The fewest that need no more rounds than the most would, which is what training had.
+    """
     rounds = -(-episodes // min(MOST_ENVS, trained_with))
     return -(-episodes // rounds)
 
 
 def play(
     env: CheckedGroup,
-    act: Callable[[np.ndarray], np.ndarray],
+    policy: Policy,
     score: Score,
     *,
     episodes: int,
@@ -46,19 +52,22 @@ def play(
     seed: int,
     seed_globals: Callable[[int], None],
 ) -> Iterator[np.ndarray]:
-    """Fill in `score`. Yields, before each step, which environments are still in their episode.
+    """Play `episodes` deterministic episodes.
 
-    All environments start together, and only the first episode of each counts. So one with short
+    Fill in `score`. Yields, before each step, which environments are still in their episode. All
+    environments start together, and only the first episode of each counts. So one with short
     episodes gives no more than one with long ones, and episode i always has seed `seed + i`.
     """
     while (done := len(score.returns)) < episodes:
         seed_globals(done)
         observations = env.reset(seed + done)
+        policy.reset()
         playing = np.arange(done, done + len(observations)) < episodes
         returns, (lengths, tries) = np.zeros(len(playing)), np.zeros((2, len(playing)), int)
         while playing.any():
             yield playing
-            step = env.step(act(observations))
+            step = env.step(policy.on_packed(observations))
+            policy.reset(step.beginning)
             stepped = playing if step.resetting is None else playing & ~step.resetting
             returns += np.where(stepped, step.score, 0)
             lengths += stepped

@@ -40,7 +40,7 @@ class Seeds:
     def for_actions(self, index: int) -> np.random.Generator:
         return np.random.default_rng(self._sequence(0, index))
 
-    def for_masks(self, index: int) -> np.random.Generator:
+    def for_rows(self, index: int) -> np.random.Generator:
         return np.random.default_rng(self._sequence(2, index))
 
     def seed_globals(self, *key: int) -> None:

@@ -18,9 +18,10 @@ STUCK_STEPS = 8
 
 
 class TensorSimulator:
-    """Gives such an environment Gymnasium's spaces, bounded actions and a declared reset mode.
+    """An Isaac Lab or mjlab environment as a vector that Slipring can step.
 
-    It takes `num_envs`, `device`, `single_action_space.shape`, `reset(seed=)`, and a `step` that
+    Gives such an environment Gymnasium's spaces, bounded actions and a declared reset mode. It
+    takes `num_envs`, `device`, `single_action_space.shape`, `reset(seed=)`, and a `step` that
     returns observations, reward, terminated, time-outs and extras, all as tensors. If
     `cfg.auto_reset` is false and the simulator obeys it, `reset(env_ids=)` restarts episodes.
     """

@@ -32,7 +32,10 @@ class Chain(gymnasium.Env[Any, Any]):
 
 
 class Cruise(gymnasium.Env[np.ndarray, np.ndarray]):
-    """Speed is the reward and its square the cost, so a budget of 0.25 allows a speed of 0.5."""
+    """A task with a cost.
+
+    Speed is the reward and its square the cost, so a budget of 0.25 allows a speed of 0.5.
+    """
 
     def __init__(self) -> None:
         self.observation_space = spaces.Box(-2, 2, (1,), np.float32)

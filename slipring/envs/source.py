@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,14 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from slipring.configs import AlgoConfig, ConfigError, EnvConfig
+from slipring.configs import ConfigError, EnvConfig
+from slipring.configs.schema import ObservationConfig
 from slipring.data.arrays import HOST, Arrays, to_numpy
 from slipring.data.layout import ACTION_INFO_KEYS, ObservationLayout
 from slipring.envs import backends
 from slipring.envs.backends import component_task, find_maker, is_vector, make, may_be_simulator
 from slipring.envs.groups.checked import BadStep, CheckedGroup
 from slipring.envs.groups.info_means import InfoMeans
-from slipring.envs.groups.protocol import COST, EnvGroup, OldApiError, unpack_reset
+from slipring.envs.groups.protocol import EnvGroup, OldApiError, unpack_reset
 from slipring.envs.groups.singles import SingleEnvGroup
 from slipring.envs.groups.vectors import VectorEnvGroup, prepare_members
 from slipring.envs.spaces import (
@@ -34,7 +35,7 @@ from slipring.envs.spaces import (
 from slipring.envs.wrappers import normalizes_observations
 from slipring.ipc import one_off
 from slipring.ipc.linux import STOP_SIGNALS
-from slipring.policies.actions import ActionChoices, Actions
+from slipring.policies.actions import ActionSpec
 
 # The packages of simulators that start only once in a process.
 _ONE_PER_PROCESS = ("isaacsim", "isaaclab")
@@ -55,11 +56,13 @@ def _keeping_signal_handlers() -> Iterator[None]:
 
 @dataclass(frozen=True, kw_only=True)
 class EnvSource:
+    """A configured environment with its layout and actions, which any process can build."""
+
     config: EnvConfig
     # As `find_maker` gives it.
     maker: Any = None
     layout: ObservationLayout
-    actions: Actions
+    actions: ActionSpec
     device: str
     # Whether it is built from components, and whether those may be compiled.
     components: bool = False
@@ -80,28 +83,35 @@ class EnvSource:
         count: int,
         arrays: Arrays = HOST,
         *,
-        cost: bool = False,
+        signals: Sequence[str] = (),
         first_env: int = 0,
         warn: Callable[[str], None] = print,
         on_bad_step: Callable[[BadStep], None] = lambda _: None,
         inspect_env: Callable[[Any], None] = lambda _: None,
     ) -> CheckedGroup:
-        """`inspect_env` is shown the first environment, and may refuse it."""
-        scalars = InfoMeans(tuple({*(self.config.log_info or ()), *[COST] * cost}))
+        """A group of `count` environments, whose steps have the numbers of `info` in `signals`.
+
+        `inspect_env` is shown the first environment, and may refuse it.
+        """
+        scalars = InfoMeans(tuple({*(self.config.log_info or ()), *signals}))
         again, layout = partial(self._make, count, warn), self.layout
         inspect_env(env := again())
         group: EnvGroup
         if is_vector(env):
             tensors = self.config.backend == "tensor"
-            group = VectorEnvGroup(env, again, layout, scalars, arrays, tensors=tensors, cost=cost)
+            group = VectorEnvGroup(
+                env, again, layout, scalars, arrays, tensors=tensors, signals=signals
+            )
         else:
             envs = [env, *(again() for _ in range(count - 1))]
-            group = SingleEnvGroup(envs, again, layout, scalars, cost=cost)
+            group = SingleEnvGroup(envs, again, layout, scalars, signals=signals)
         return CheckedGroup(
             group,
             count,
             layout,
+            self.actions,
             arrays,
+            signals=signals,
             max_bad_share=self.max_bad_share,
             can_rebuild=not _starts_only_once(),
             first_env=first_env,
@@ -126,7 +136,7 @@ def spaces_of(env: Any) -> tuple[Any, Any]:
     return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
 
 
-def probe(config: EnvConfig, algo: AlgoConfig) -> EnvSource:
+def probe(config: EnvConfig, algo: ObservationConfig) -> EnvSource:
     """Build one environment to read its spaces. Raises `ConfigError` if it cannot be trained.
 
     A simulator is built in a process of its own: it may start only once in a process, and would
@@ -141,7 +151,7 @@ def probe(config: EnvConfig, algo: AlgoConfig) -> EnvSource:
     return dataclasses.replace(found, maker=maker)
 
 
-def _look_at(config: EnvConfig, algo: AlgoConfig, maker: Any) -> EnvSource | ConfigError:
+def _look_at(config: EnvConfig, algo: ObservationConfig, maker: Any) -> EnvSource | ConfigError:
     key = _key_of(config)
     try:
         with blaming(config), contextlib.ExitStack() as stack:
@@ -153,7 +163,7 @@ def _look_at(config: EnvConfig, algo: AlgoConfig, maker: Any) -> EnvSource | Con
             if not _takes_seed(env):
                 raise OldApiError("its reset() takes no seed")
             normalizes = normalizes_observations(env)
-            if isinstance(actions, ActionChoices):
+            if actions.count:
                 layout = with_action_info(layout, actions.count, _action_info_shapes(env), key)
             device = str(getattr(getattr(env, "unwrapped", env), "device", "cpu"))
     except ConfigError as error:

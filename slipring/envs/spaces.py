@@ -2,13 +2,15 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from slipring.configs import AlgoConfig, ConfigError
+from slipring.configs import ConfigError
+from slipring.configs.schema import ObservationConfig
 from slipring.data.layout import (
     ACTION_INFO_KEYS,
     CANDIDATES,
@@ -21,18 +23,23 @@ from slipring.data.layout import (
     packed_bytes,
     select_groups,
 )
-from slipring.policies.actions import ActionBounds, ActionChoices, Actions
+from slipring.policies.actions import ActionSpec, BoxPart, DiscretePart
 
 # Each class of a discrete observation is an input column of the networks.
 MOST_CLASSES = 2**16
 # The shortest side of an image, and of a board, which `algo.encoder: conv` takes failing one.
 SMALLEST_IMAGE, SMALLEST_BOARD = 8, 3
+# Simulators write "unbounded" as a large number, and MuJoCo as this one.
+UNBOUNDED = 1e10
 # What an observation may call its action mask.
 MASK_LEAVES = ("action_mask", "action_masks")
 
 
-def observation_layout(space: Any, algo: AlgoConfig, env_key: str) -> ObservationLayout:
-    """Leaves that no network could read, such as text, are left out unless a group names them."""
+def observation_layout(space: Any, algo: ObservationConfig, env_key: str) -> ObservationLayout:
+    """The layout of a Gymnasium observation space.
+
+    Leaves that no network could read, such as text, are left out unless a group names them.
+    """
     _check_library(space, env_key)
     unreadable = unreadable_leaves(space)
     found = {path: leaf for path, leaf in _leaves(space, ()) if _is_array(leaf)}
@@ -77,6 +84,7 @@ def observation_layout(space: Any, algo: AlgoConfig, env_key: str) -> Observatio
 
 
 def unreadable_leaves(space: Any) -> dict[str, Any]:
+    """The leaves of a space that are not arrays, by name."""
     return {leaf_name(path): leaf for path, leaf in _leaves(space, ()) if not _is_array(leaf)}
 
 
@@ -122,22 +130,28 @@ def _image_bounds(space: Any) -> tuple[float, float]:
     return 0.0, 1.0
 
 
-def _classes(space: Any, env_key: str, *, read: bool) -> tuple[tuple[int, int], ...]:
+def _choices(space: Any) -> list[tuple[int, int]]:
+    """For each value of a Discrete or MultiDiscrete, its lowest class and how many there are."""
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return ()
+        return []
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-    if sum(counts) > MOST_CLASSES:
+    return list(zip(np.ravel(space.start).tolist(), counts, strict=True))
+
+
+def _classes(space: Any, env_key: str, *, read: bool) -> tuple[tuple[int, int], ...]:
+    choices = _choices(space)
+    if sum(count for _, count in choices) > MOST_CLASSES:
         if not read:
             return ()
         limit = f"{space} has more than the limit of {MOST_CLASSES:,} classes"
         raise ConfigError(env_key, f"{limit}; make it a Box, or leave it out of the groups")
-    return tuple(zip(np.ravel(space.start).tolist(), counts, strict=True))
+    return tuple(choices)
 
 
 def with_action_info(
     layout: ObservationLayout, count: int, shapes: Mapping[str, tuple[int, ...]], env_key: str
 ) -> ObservationLayout:
-    """Add the offers for `count` actions that `shapes`, from an environment's `info`, holds.
+    """Add the action info for `count` actions that `shapes`, from an environment's `info`, holds.
 
     Where that has no mask, the observation's is taken.
     """
@@ -160,26 +174,27 @@ def with_action_info(
     return dataclasses.replace(layout, action_info=action_info, mask_leaf=mask_leaf)
 
 
-def read_actions(space: Any, env_key: str) -> Actions:
-    if isinstance(space, spaces.Discrete):
-        return ActionChoices(count=int(space.n), start=int(space.start))
-    if not (isinstance(space, spaces.Box) and all(space.shape)):
+def read_actions(space: Any, env_key: str) -> ActionSpec:
+    """The spec of a Gymnasium action space. Raises `ConfigError` if it has none."""
+    if not _is_array(space):
         raise ConfigError(
             env_key,
             f"the action space {space} is not supported; in a factory, map a Box or Discrete to it "
             "with a gymnasium.ActionWrapper",
         )
-    # Some simulators write "unbounded" as the largest number.
-    largest = np.finfo(np.float32).max if space.low.dtype.kind == "f" else 2**31 - 1
+    if not isinstance(space, spaces.Box):
+        choices = _choices(space) or [(0, 2)] * math.prod(space.shape)
+        parts = tuple(DiscretePart(count=count, start=start) for start, count in choices)
+        dtype = space.dtype.name if space.shape else "int64"
+        return ActionSpec(parts=parts, shape=space.shape, dtype=dtype)
+    largest = UNBOUNDED if space.low.dtype.kind == "f" else 2**31 - 1
     if np.abs([space.low, space.high], dtype=float).max() >= largest:
         raise ConfigError(
             env_key,
             f"the action space {space} is unbounded; give it finite low and high, for example "
             "with a gymnasium.ActionWrapper in a factory",
         )
-    return ActionBounds(
-        low=tuple(space.low.ravel().astype(float).tolist()),
-        high=tuple(space.high.ravel().astype(float).tolist()),
-        shape=space.shape,
-        dtype=space.low.dtype.name,
+    low, high = (tuple(end.ravel().astype(float).tolist()) for end in (space.low, space.high))
+    return ActionSpec(
+        parts=(BoxPart(low=low, high=high),), shape=space.shape, dtype=space.low.dtype.name
     )

@@ -15,6 +15,8 @@ from slipring.mdp.functions import alive, identity, squared_norm
 
 
 class Motion(Context):
+    """The context of a classic control task."""
+
     # `[N, S]`, after the last step and before it.
     state = FieldPath()
     previous = FieldPath()
@@ -22,7 +24,10 @@ class Motion(Context):
 
 
 class TensorPhysics:
-    """No call reads a value, so none waits for the device."""
+    """The `Simulator` of a task whose step is one tensor function.
+
+    No call reads a value, so none waits for the device.
+    """
 
     def __init__(
         self,
@@ -83,6 +88,7 @@ def _swing(task: Any, state: Tensor, actions: Tensor) -> Tensor:
 
 
 def on_circle(state: Tensor) -> Tensor:
+    """Pendulum's observation: the cosine and sine of the angle, and the speed."""
     angle, speed = state.unbind(1)
     return torch.stack([angle.cos(), angle.sin(), speed], 1)
 
@@ -116,6 +122,7 @@ def _push(task: Any, state: Tensor, actions: Tensor) -> Tensor:
 
 
 def toppled(state: Tensor, angle: float, distance: float) -> Tensor:
+    """Where CartPole has terminated."""
     return (state[:, 2].abs() > angle) | (state[:, 0].abs() > distance)
 
 

@@ -43,7 +43,7 @@ def normalizes_observations(env: Any) -> bool:
 
 
 class MaskInInfo(Wrapper):
-    """Puts the result of `action_masks()`, as sb3-contrib's MaskablePPO calls it, into `info`."""
+    """A wrapper that puts `action_masks()`, as sb3-contrib's MaskablePPO calls it, into `info`."""
 
     def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
         return {ACTION_INFO_KEYS[UNAVAILABLE]: self.env.get_wrapper_attr("action_masks")(), **info}
@@ -58,6 +58,7 @@ class MaskInInfo(Wrapper):
 
 
 def with_mask_in_info(env: Any) -> Any:
+    """`env`, in a `MaskInInfo` if it has `action_masks()`."""
     masks = isinstance(env, gymnasium.Env) and env.has_wrapper_attr("action_masks")
     return MaskInInfo(env) if masks and callable(env.get_wrapper_attr("action_masks")) else env
 

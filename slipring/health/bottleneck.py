@@ -16,7 +16,10 @@ ADVICE = {
 
 
 def bottleneck(processes: Sequence[Mapping[str, Any]]) -> str:
-    """`learner`, `inference` or `environment`; `none` while the learner is not at work."""
+    """The part that holds a run back.
+
+    `learner`, `inference` or `environment`; `none` while the learner is not at work.
+    """
     learner = next((entry for entry in processes if entry["role"] == "learner"), None)
     if learner is None or learner["state"] != "running":
         return "none"

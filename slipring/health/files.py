@@ -10,7 +10,7 @@ import psutil
 
 from slipring.health.workers import HOST
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A supervisor that has not reported for so long is stalled, or dead if it is on another host.
 SILENT_S = 15.0
 # So is a run that makes no step and no update for so long.
@@ -18,10 +18,12 @@ STUCK_S = 120.0
 
 
 class NotARunError(ValueError):
-    pass
+    """A folder is not a run directory that this version can read."""
+
 
 
 def read_json(run_dir: Path, name: str) -> dict[str, Any] | None:
+    """One of a run's JSON files, or None if it is not there."""
     try:
         content = json.loads((run_dir / name).read_bytes())
         version = content["format_version"]
@@ -35,6 +37,7 @@ def read_json(run_dir: Path, name: str) -> dict[str, Any] | None:
 
 
 def describe(run_dir: Path) -> dict[str, Any]:
+    """A run's `run_config.json`."""
     if (described := read_json(run_dir, "run_config.json")) is None:
         raise NotARunError(f"{run_dir} is not a run directory: it has no run_config.json")
     return described

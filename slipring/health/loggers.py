@@ -1,4 +1,4 @@
-"""Where metrics go beside `metrics.jsonl`. No sink can hold up or end a run."""
+"""Where metrics go beside `metrics.jsonl`. No logger can hold up or end a run."""
 
 import contextlib
 import hashlib
@@ -13,17 +13,20 @@ from slipring.health.files import step_key
 
 Line = Mapping[str, Any]
 
-# Lines that wait for a slow sink; more are dropped.
+# Lines that wait for a slow logger; more are dropped.
 BACKLOG = 3600
 CLOSING_S = 10.0
 
 
 class MetricLogger(Protocol):
+    """A destination for lines of metrics, such as TensorBoard."""
+
     def write(self, line: Line, processes: list[dict[str, Any]]) -> None: ...
     def close(self) -> None: ...
 
 
 def numbers(line: Line) -> dict[str, float]:
+    """The entries of a line that are numbers."""
     return {name: value for name, value in line.items() if isinstance(value, int | float)}
 
 
@@ -68,7 +71,10 @@ class WeightsAndBiases:
 
 
 class Prometheus:
-    """Names from environments and algorithms appear only as label values."""
+    """The server of a run's Prometheus metrics.
+
+    Names from environments and algorithms appear only as label values.
+    """
 
     def __init__(self, host: str, port: int) -> None:
         from prometheus_client import CollectorRegistry, start_http_server
@@ -102,10 +108,10 @@ class Prometheus:
 
 
 class LoggerThreads:
-    """Opens and feeds each sink on a thread of its own."""
+    """A run's metric loggers, each opened and fed on a thread of its own."""
 
     def __init__(self, openers: Mapping[str, Callable[[], MetricLogger]]) -> None:
-        # Faults to tell the user of, each sink's first.
+        # Faults to tell the user of, each logger's first.
         self.faults: list[str] = []
         self._feeds: list[tuple[queue.SimpleQueue[Any], threading.Thread]] = []
         for name, opener in openers.items():

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from slipring.ipc.control import Record
+from slipring.ipc.records import EpisodeTotals, Evaluation, InfoSums, Record, Training
 
 # The return history is thinned by half whenever it has so many values.
 HISTORY = 256
@@ -13,6 +13,8 @@ PATIENCE_EPISODES = 50
 
 
 class MetricsAccumulator:
+    """The sums of the workers' records since the last line of metrics."""
+
     def __init__(self, earlier: Mapping[str, Any], log_info: Sequence[str]) -> None:
         """`earlier` is an earlier launch's last line."""
         self._totals: Counter[str] = Counter()
@@ -23,22 +25,31 @@ class MetricsAccumulator:
         self._mean_reward = earlier.get("mean_reward")
         self._dropped, self._episodes = earlier.get("episodes_dropped", 0), 0
         self._missing = list(log_info)
+        # The highest since the last line.
+        self.policy_lag = 0
 
     def add(self, record: Record) -> None:
-        if record["kind"] == "episodes":
-            self._totals.update(totals := record["totals"])
-            self._dropped += totals.get("episodes_dropped", 0)
-            self._episodes += totals.get("episodes", 0)
-            if self._totals["steps"]:
-                self._mean_reward = self._totals["reward_sum"] / self._totals["steps"]
-        elif record["kind"] == "scalars":
-            for name, (total, count) in record["sums"].items():
-                sums = self._sums.setdefault(name, [0.0, 0])
-                sums[:] = sums[0] + total, sums[1] + count
-                self._missing = [k for k in self._missing if not f"{name}.".startswith(f"{k}.")]
-        elif record["kind"] == "evaluation":
-            self.latest |= record["figures"]
-            self.evaluated = {name: self.latest.get(name) for name in self.evaluated}
+        match record:
+            case EpisodeTotals():
+                self._totals.update(vars(record))
+                self._dropped += record.episodes_dropped
+                self._episodes += record.episodes
+                if self._totals["steps"]:
+                    self._mean_reward = self._totals["reward_sum"] / self._totals["steps"]
+            case InfoSums():
+                for name, (total, count) in record.sums.items():
+                    sums = self._sums.setdefault(name, [0.0, 0])
+                    sums[:] = sums[0] + total, sums[1] + count
+                    self._missing = [k for k in self._missing if not f"{name}.".startswith(f"{k}.")]
+            case Training():
+                self.latest |= record.losses
+                self.policy_lag = max(self.policy_lag, record.policy_lag)
+            case Evaluation():
+                self.evaluated["eval_return"] = record.mean_return
+                self.evaluated["eval_success_rate"] = record.success_rate
+                self.latest |= {k: v for k, v in self.evaluated.items() if v is not None}
+                self.latest["eval_length"] = record.mean_length
+                self.latest["eval_env_steps"] = record.env_steps
 
     def standing(self) -> dict[str, Any]:
         return {"mean_reward": self._mean_reward, "episodes_dropped": self._dropped}
@@ -59,7 +70,7 @@ class MetricsAccumulator:
             **self.latest,
             **{f"env/{name}": total / count for name, (total, count) in self._sums.items()},
         }
-        self._totals, self._sums, self.latest = Counter(), {}, {}
+        self._totals, self._sums, self.latest, self.policy_lag = Counter(), {}, {}, 0
         return line
 
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from slipring.health.workers import WorkerHealth
-from slipring.ipc.control import Record
+from slipring.ipc.records import Failure, Heartbeat, Message, StateChange
 
 
 class WorkerRegistry:
+    """The health of each worker of a machine, by name."""
+
     def __init__(self) -> None:
         self.workers: dict[str, WorkerHealth] = {}
         self.restarts = 0
@@ -33,16 +35,16 @@ class WorkerRegistry:
         for worker in self.workers.values():
             worker.silent_s += seconds
 
-    def hear(self, record: Record) -> bool:
+    def hear(self, message: Message) -> bool:
         """Take in a record. False if it is from a life that has ended."""
-        worker = self.workers[record["name"]]
-        if record["epoch"] != worker.epoch:
+        worker, record = self.workers[message.name], message.record
+        if message.epoch != worker.epoch:
             return False
-        worker.hear(record.get("state"))
-        if record["kind"] == "failed":
+        worker.hear(record.state if isinstance(record, Heartbeat | StateChange) else None)
+        if isinstance(record, Failure):
             worker.failure = record
-        elif record["kind"] == "status":
-            worker.take_status(record)
+        elif isinstance(record, Heartbeat):
+            worker.take_heartbeat(record)
         return True
 
     def as_json(self) -> list[dict[str, Any]]:

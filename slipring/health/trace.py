@@ -12,7 +12,7 @@ SUFFIX = ".spans"
 
 
 class Spans:
-    """One worker's, as lines of a file. Times are on the monotonic clock, which all share."""
+    """One worker's spans, as lines of a file. Times are on the monotonic clock, which all share."""
 
     def __init__(self, path: Path, name: str) -> None:
         self._path, self._left = path, MOST_SPANS

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from slipring.health.bottleneck import ADVICE
-from slipring.health.console import figure, printable, score_words
+from slipring.health.text import figure, printable, score_words
 
 Entry = Mapping[str, Any]
 
@@ -23,7 +23,10 @@ _OTHER_LINES = 13
 
 
 def render(health: Entry, width: int, height: int | None = None) -> RenderableType:
-    """Any key of `health` may be missing. With `height`, collectors fold together to fit it."""
+    """The live view of a run's `health`.
+
+    Any key of `health` may be missing. With `height`, collectors fold together to fit it.
+    """
     status = health.get("status", "running")
     title = Text(printable(health.get("title", "")), "bold", no_wrap=True, overflow="ellipsis")
     heading = Table.grid(expand=True, padding=(0, 1))

@@ -3,17 +3,20 @@
 import contextlib
 import socket
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
+
+from slipring.ipc.records import Failure, Heartbeat
 
 HOST = socket.gethostname()
 
 
 @dataclass(kw_only=True)
 class WorkerHealth:
+    """What is known of one life of a worker."""
+
     name: str
     role: str
     pid: int
@@ -29,7 +32,7 @@ class WorkerHealth:
     # The share of the last interval spent asleep, by what was waited for.
     waits: dict[str, float] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)
-    failure: Mapping[str, Any] | None = None
+    failure: Failure | None = None
     # Whether it got to the end of its work.
     completed: bool = False
     _process: psutil.Process | None = None
@@ -41,10 +44,10 @@ class WorkerHealth:
         if state == "running":
             self.running_since = self.running_since or time.time()
 
-    def take_status(self, status: Mapping[str, Any]) -> None:
-        seconds, figures = max(status["seconds"], 1e-9), status["stats"]
-        self.slowest_step_s = status["slowest_step_s"]
-        self.waits = {reason: waited / seconds for reason, waited in status["waits"].items()}
+    def take_heartbeat(self, beat: Heartbeat) -> None:
+        seconds, figures = max(beat.seconds, 1e-9), beat.stats
+        self.slowest_step_s = beat.slowest_step_s
+        self.waits = {reason: waited / seconds for reason, waited in beat.waits.items()}
         self.figures = {k: value for k, value in figures.items() if not isinstance(value, dict)}
         for name, count in figures.get("counts", {}).items():
             self.figures[f"{name}_per_second"] = count / seconds

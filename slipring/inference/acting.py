@@ -1,9 +1,7 @@
 """A policy's forward pass over packed requests, with weights that follow the board."""
 
 import functools
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -12,30 +10,22 @@ from torch import Tensor
 from slipring.compiling.cuda import capture
 from slipring.compiling.verification import Call, verify
 from slipring.data.examples import fill_randomly
-from slipring.data.observations import flatten_leaves
-from slipring.data.requests import RequestSchema
+from slipring.data.tensors import flat_size, unflatten
 from slipring.ipc.weight_board import WeightBoard, WeightReader
-
-
-@dataclass(frozen=True, kw_only=True)
-class PolicyPlan:
-    act: Callable[..., Tensor]
-    # The policy's tensors, in their order on the weight board.
-    shapes: dict[str, tuple[int, ...]]
+from slipring.policies.spec import PolicySpec
 
 
 class BoardWeights:
     """A private copy of the latest published weights. It changes only in `refresh`."""
 
-    def __init__(self, policy: PolicyPlan, board: WeightBoard, device: str) -> None:
+    def __init__(self, policy: PolicySpec, board: WeightBoard, device: str) -> None:
         self._board = WeightReader(board)
-        sizes = [math.prod(shape) for shape in policy.shapes.values()]
-        self._staged = torch.zeros(sum(sizes))
+        self._staged = torch.zeros(flat_size(policy.shapes))
         self._staged_array = self._staged.numpy()
         # On the CPU this is the staged tensor itself, and copying one to the other costs nothing.
         self._flat = self._staged.to(device)
-        parts = zip(policy.shapes.items(), self._flat.split(sizes), strict=True)
-        self.tensors = {name: part.view(shape) for (name, shape), part in parts}
+        views = unflatten(self._flat, policy.shapes.values())
+        self.tensors = dict(zip(policy.shapes, views, strict=True))
         # The updates behind them; None before the first publication.
         self.version: int | None = None
 
@@ -50,14 +40,15 @@ class PolicyForward:
 
     def __init__(
         self,
-        policy: PolicyPlan,
+        policy: PolicySpec,
         weights: Mapping[str, Tensor],
-        schema: RequestSchema,
         most_rows: int,
         device: str,
     ) -> None:
-        self._act, self._weights, self._schema = policy.act, weights, schema
-        self._batch = torch.zeros(most_rows, schema.nbytes, dtype=torch.uint8, device=device)
+        self._policy, self._weights, self._schema = policy, weights, policy.requests
+        self._batch = torch.zeros(
+            most_rows, policy.requests.nbytes, dtype=torch.uint8, device=device
+        )
         self._bind = functools.lru_cache(256)(self._pass_over)
         self._captured: dict[int, Call] = {}
 
@@ -83,7 +74,7 @@ class PolicyForward:
         self._captured = captured
 
     def __call__(self, requests: Tensor) -> Tensor:
-        """The result lasts until the next call."""
+        """Packed answers to packed requests. The result lasts until the next call."""
         count = len(requests)
         rows, run = self._bind(count)
         rows.copy_(requests, non_blocking=True)
@@ -94,15 +85,16 @@ class PolicyForward:
 
     def _pass_over(self, count: int) -> tuple[Tensor, Call]:
         """The first `count` rows of the batch, and the pass that reads them."""
-        rows, schema = self._batch[:count], self._schema
-        *views, noise = (column.view(rows) for column in schema.columns)
-        leaves, rest = views[: len(schema.layout.actor)], views[len(schema.layout.actor) :]
+        rows, schema, policy = self._batch[:count], self._schema, self._policy
+        *views, floats = (column.view(rows) for column in schema.columns)
+        leaves, rest = views[: len(schema.leaves)], views[len(schema.leaves) :]
         action_info = {
-            offer.name: view for offer, view in zip(schema.layout.action_info, rest, strict=True)
+            c.name: view for c, view in zip(schema.layout.action_info, rest, strict=True)
         }
+        noise, carry = floats[:, : schema.noise_size], floats[:, schema.noise_size :]
 
         @torch.inference_mode()
         def run() -> tuple[Tensor]:
-            return (self._act(self._weights, flatten_leaves(leaves), noise, **action_info),)
+            return (policy.pack(policy(self._weights, leaves, action_info, noise, carry)),)
 
         return rows, run

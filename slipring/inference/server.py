@@ -7,17 +7,19 @@ import numpy as np
 import torch
 
 from slipring.compiling.verification import step_down
-from slipring.data.requests import RequestSchema
-from slipring.inference.acting import BoardWeights, PolicyForward, PolicyPlan
+from slipring.inference.acting import BoardWeights, PolicyForward
+from slipring.ipc.assignment import Assignment
 from slipring.ipc.channels import Channels, Phase
-from slipring.ipc.control import Report, notify
 from slipring.ipc.inference_ring import RequestReader
+from slipring.ipc.records import Notice, Report
+from slipring.policies.spec import PolicySpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerPlan:
-    policy: PolicyPlan
-    requests: RequestSchema
+class ServerSpec:
+    """What a run's inference server needs."""
+
+    policy: PolicySpec
     device: str
     # Whether to replay the forward pass as CUDA graphs.
     capture: bool
@@ -26,19 +28,22 @@ class ServerPlan:
 
 
 class InferenceServer:
-    """Answers each request with weights at least as new as any published before it was made."""
+    """The worker that answers collectors' requests in batches.
+
+    It answers each with weights at least as new as any published before the request was made.
+    """
 
     state = "running"
     waiting_on = "requests"
     doing = "serve"
 
-    def __init__(self, plan: ServerPlan, channels: Channels, report: Report) -> None:
-        self._plan, self._phase = plan, channels.phase.array()
+    def __init__(self, spec: ServerSpec, _: Assignment, channels: Channels, report: Report) -> None:
+        self._spec, self._phase = spec, channels.phase.array()
         self._slots = RequestReader(channels.inference, channels.collector_bells)
         self._batches = self._rows = 0
         # Its kernels go ahead of the learner's. The least number is the highest priority.
-        on_gpu = plan.device.startswith("cuda")
-        self._stream = torch.cuda.Stream(plan.device, priority=-100) if on_gpu else None
+        on_gpu = spec.device.startswith("cuda")
+        self._stream = torch.cuda.Stream(spec.device, priority=-100) if on_gpu else None
         self._on_stream(self._prepare, channels, report)
 
     def _on_stream(self, work: Any, *arguments: Any) -> None:
@@ -49,18 +54,18 @@ class InferenceServer:
                 work(*arguments)
 
     def _prepare(self, channels: Channels, report: Report) -> None:
-        plan = self._plan
-        self._weights = BoardWeights(plan.policy, channels.weights, plan.device)
+        spec = self._spec
+        self._weights = BoardWeights(spec.policy, channels.weights, spec.device)
         self._forward = PolicyForward(
-            plan.policy, self._weights.tensors, plan.requests, sum(channels.envs), plan.device
+            spec.policy, self._weights.tensors, sum(channels.envs), spec.device
         )
-        if plan.capture:
+        if spec.capture:
             try:
                 self._forward.capture()
             except Exception as error:
-                notify(report, step_down(error, "Capturing the policy", "it is served eagerly"))
+                report(Notice(step_down(error, "Capturing the policy", "it is served eagerly")))
         # The first pass loads libraries, which must not look like a hang later.
-        self._forward(torch.zeros(1, plan.requests.nbytes, dtype=torch.uint8))
+        self._forward(torch.zeros(1, spec.policy.requests.nbytes, dtype=torch.uint8))
 
     @property
     def finished(self) -> bool:
@@ -73,12 +78,12 @@ class InferenceServer:
 
     def _serve(self, pending: list[int]) -> None:
         self._weights.refresh()
-        for slots in [pending] if self._plan.batch_across_slots else [[slot] for slot in pending]:
+        for slots in [pending] if self._spec.batch_across_slots else [[slot] for slot in pending]:
             requests = torch.as_tensor(self._slots.requests(slots))
-            actions = self._slots.arrays.adopt(self._forward(requests))
-            self._slots.answer(slots, actions, self._weights.version or 0)
+            answers = self._slots.arrays.adopt(self._forward(requests))
+            self._slots.answer(slots, answers, self._weights.version or 0)
             self._batches += 1
-            self._rows += len(actions)
+            self._rows += len(answers)
 
     def stats(self) -> dict[str, Any]:
         batches, rows, latencies = self._batches, self._rows, self._slots.latencies

@@ -22,6 +22,8 @@ class SharingError(RuntimeError):
 
 
 class Payload(Protocol):
+    """An array in memory that processes share."""
+
     def array(self) -> Array: ...
 
 
@@ -38,7 +40,10 @@ class Memory(Protocol):
 
 
 class Arena:
-    """Reserve every region first, then use them. A child gets the descriptor and maps it anew."""
+    """A block of shared memory, cut into regions.
+
+    Reserve every region first, then use them. A child gets the descriptor and maps it anew.
+    """
 
     arrays = HOST
 
@@ -72,6 +77,8 @@ class Arena:
 
 @dataclass(frozen=True, kw_only=True)
 class Region:
+    """One array's place in an `Arena`."""
+
     arena: Arena
     offset: int
     shape: tuple[int, ...]

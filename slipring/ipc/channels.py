@@ -14,6 +14,8 @@ from slipring.ipc.weight_board import WeightBoard
 
 
 class Phase(enum.IntEnum):
+    """How far a run is towards its end."""
+
     RUN = 0
     # Collectors hand over what they hold, and end.
     DRAIN = 1
@@ -27,14 +29,19 @@ def split_evenly(total: int, parts: int) -> list[int]:
 
 @dataclass(frozen=True, kw_only=True)
 class Sizes:
+    """The sizes of one request, answer and row, and of the policy's weights."""
+
     request_bytes: int
-    action_size: int
+    answer_width: int
     row_bytes: int
     policy_size: int
 
 
 class Channels:
-    """Each array has one writing process, and each process sleeps on its own doorbell."""
+    """A run's shared rings, weight board, credit and doorbells.
+
+    Each array has one writing process, and each process sleeps on its own doorbell.
+    """
 
     def __init__(
         self,
@@ -56,7 +63,7 @@ class Channels:
             split_evenly(count, min(count, settings.inference_slot_capacity)) for count in envs
         ]
         self.inference = InferenceRings(
-            arena, memory, [] if relayed else groups, sizes.request_bytes, sizes.action_size
+            arena, memory, [] if relayed else groups, sizes.request_bytes, sizes.answer_width
         )
         depth, slot_rows = settings.replay_ingress_depth, settings.replay_ingress_slot_rows
         self.ingress = [

@@ -2,25 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator
-from typing import Any, Protocol
 
-import msgpack
 import zmq
 
 from slipring.ipc.linux import Descriptor, pin_path, pinned_path
-
-Record = dict[str, Any]
+from slipring.ipc.records import Message, Record
 
 MAX_RECORD_BYTES = 2**20
-
-
-class Report(Protocol):
-    def __call__(self, kind: str, **fields: Any) -> None: ...
-
-
-def notify(report: Report, text: str) -> None:
-    """Have `text` shown on the console, and kept in the supervisor's log."""
-    report("notice", text=text)
 
 
 class Inbox:
@@ -39,10 +27,10 @@ class Inbox:
             self._socket.bind(f"ipc://{pinned_path(self._folder)}/control")
             self.address = pin_path(f"{folder}/control")
 
-    def receive(self) -> Iterator[Record]:
+    def receive(self) -> Iterator[Message]:
         """The records that have arrived. Does not wait."""
         while self._socket.poll(0):
-            yield msgpack.unpackb(self._socket.recv())
+            yield Message.unpack(self._socket.recv())
 
     def close(self) -> None:
         self._context.destroy(linger=0)
@@ -54,14 +42,13 @@ class Outbox:
     """A worker's socket, for one thread. Calling it sends a record."""
 
     def __init__(self, address: Descriptor, name: str, epoch: int) -> None:
-        self._sender = {"name": name, "epoch": epoch}
+        self._sender = name, epoch
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.PUSH)
         self._socket.connect(f"ipc://{pinned_path(address)}")
 
-    def __call__(self, kind: str, **fields: Any) -> None:
-        record = {"kind": kind, **self._sender, **fields}
-        self._socket.send(msgpack.packb(record, unicode_errors="backslashreplace"))
+    def __call__(self, record: Record) -> None:
+        self._socket.send(Message(*self._sender, record).pack())
 
     def close(self) -> None:
         self._context.destroy(linger=5000)

@@ -13,7 +13,7 @@ class Event(Protocol):
 
 
 class DeferredActions:
-    """Runs each action once the work queued before it is complete, and always in order."""
+    """A queue of actions, each run in order once the device's work before it is complete."""
 
     def __init__(self, mark: Callable[[], Event] | None = None) -> None:
         """`mark` makes an event behind the work queued so far. Without it, nothing waits."""

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from slipring.data.arrays import Arrays, arrays_on
+from slipring.data.arrays import Arrays
+from slipring.data.devices import arrays_on
 from slipring.data.layout import round_up
 from slipring.ipc.arena import SharingError
 from slipring.ipc.cuda_driver import DeviceBlock, DriverError
@@ -24,7 +25,10 @@ _PATTERN = 256
 
 
 class DeviceMemory:
-    """Reserve every payload, `allocate`, and then use them. They start as zeros."""
+    """A block of GPU memory that processes share, cut into payloads.
+
+    Reserve every payload, `allocate`, and then use them. They start as zeros.
+    """
 
     def __init__(self, device: str) -> None:
         self._device, self._nbytes = device, _PATTERN

@@ -2,7 +2,7 @@
 
     idle (asked == answered) --ask--> pending (asked > answered) --answer--> idle
 
-Only the collector writes `asked` and the request; only the server writes `answered`, the actions
+Only the collector writes `asked` and the request; only the server writes `answered`, the answers
 and the version. Each writes its payload, fences, and then moves its counter, so a slot has one
 writer at a time and needs no lock. All state is in the counters, so either side may be killed and
 replaced. A new collector asks under a higher number: a late answer to its predecessor does not
@@ -33,7 +33,7 @@ class InferenceRings:
         memory: Memory,
         groups: Sequence[Sequence[int]],
         request_bytes: int,
-        action_size: int,
+        answer_width: int,
     ) -> None:
         """`groups[c]` lists the rows in each slot of collector c."""
         sizes = [size for collector in groups for size in collector]
@@ -47,7 +47,7 @@ class InferenceRings:
         self.asked_at = arena.reserve((len(sizes),), "float64")
         self.memory = memory
         self.requests = memory.reserve((sum(sizes), request_bytes), "uint8")
-        self.actions = memory.reserve((sum(sizes), action_size), "float32")
+        self.answers = memory.reserve((sum(sizes), answer_width), "float32")
 
     def slots_of(self, collector: int) -> list[int]:
         return [slot for slot, owner in enumerate(self.owners) if owner == collector]
@@ -57,7 +57,7 @@ class InferenceRings:
 
 
 class RequestWriter:
-    """The collector's end of one slot. Fill `request`, `ask`, and read `actions` once answered."""
+    """The collector's end of one slot. Fill `request`, `ask`, and read `answers` once answered."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class RequestWriter:
         """A request goes out when `pending` has settled the work that writes it."""
         self._pending = pending or DeferredActions()
         self.request = rings.requests.array()[rings.rows[slot]]
-        self.actions = rings.actions.array()[rings.rows[slot]]
+        self.answers = rings.answers.array()[rings.rows[slot]]
         self._asked, self._answered = rings.asked.array(), rings.answered.array()
         self._versions = rings.versions.array()
         self._slot, self._server, self._fence = slot, server, Fence()
@@ -87,7 +87,7 @@ class RequestWriter:
         self._server.ring()
 
     def answer(self) -> int | None:
-        """The policy version behind `actions`, or None while the request is pending."""
+        """The policy version behind `answers`, or None while the request is pending."""
         if self._answered[self._slot] != self._number:
             return None
         self._fence()
@@ -98,7 +98,7 @@ class RequestReader:
     """The server's end of every slot."""
 
     def __init__(self, rings: InferenceRings, collectors: Sequence[Doorbell]) -> None:
-        self._requests, self._actions = rings.requests.array(), rings.actions.array()
+        self._requests, self._answers = rings.requests.array(), rings.answers.array()
         self._asked, self._answered = rings.asked.array(), rings.answered.array()
         self._versions = rings.versions.array()
         self._rows, self._fence = rings.rows, Fence()
@@ -120,12 +120,12 @@ class RequestReader:
         parts = [self._requests[self._rows[slot]] for slot in slots]
         return parts[0] if len(parts) == 1 else self.arrays.xp.concatenate(parts)
 
-    def answer(self, slots: Sequence[int], actions: Array, version: int) -> None:
+    def answer(self, slots: Sequence[int], answers: Array, version: int) -> None:
         start = 0
         for slot in slots:
             rows = self._rows[slot]
             end = start + rows.stop - rows.start
-            self.arrays.put(self._actions[rows], actions[start:end])
+            self.arrays.put(self._answers[rows], answers[start:end])
             start = end
         if self._mark:
             self._mark().synchronize()

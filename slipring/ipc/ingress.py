@@ -41,6 +41,8 @@ class Counts(NamedTuple):
 
 
 class Slot(NamedTuple):
+    """The contents of one published ingress slot."""
+
     # `[rows, bytes]`, a view that lasts until the slot is released.
     rows: Array
     # Environment steps that the slot accounts for. An n-step window delays their rows.
@@ -52,6 +54,8 @@ class Slot(NamedTuple):
 
 
 class IngressRing:
+    """The shared arrays of one collector's replay ingress."""
+
     def __init__(
         self, arena: Arena, memory: Memory, depth: int, slot_rows: int, row_bytes: int
     ) -> None:
@@ -94,7 +98,10 @@ class _End:
 
 
 class IngressWriter(_End):
-    """`offer` one step's rows, then `push` until it returns true."""
+    """The collector's end of an ingress ring.
+
+    `offer` one step's rows, then `push` until it returns true.
+    """
 
     def __init__(
         self, ring: IngressRing, learner: Doorbell, pending: DeferredActions | None = None
@@ -176,6 +183,8 @@ class IngressWriter(_End):
 
 
 class IngressReader(_End):
+    """The learner's end of an ingress ring: `peek` at a slot, copy it, and `release` it."""
+
     def __init__(
         self, ring: IngressRing, collector: Doorbell, pending: DeferredActions | None = None
     ) -> None:

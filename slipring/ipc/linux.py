@@ -52,7 +52,10 @@ def pinned_path(handle: Descriptor) -> str:
 
 
 class Doorbell:
-    """Wakes its one owner. It carries no data, so a lost peer or an extra ring does no harm."""
+    """A wake-up signal for one process.
+
+    It carries no data, so a lost peer or an extra ring does no harm.
+    """
 
     def __init__(self) -> None:
         self.descriptor = Descriptor(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))

@@ -14,6 +14,8 @@ LEAD = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Pacing:
+    """The relation between a run's environment steps and its updates."""
+
     num_envs: int
     updates_per_step: int
     learning_starts: int
@@ -28,30 +30,34 @@ class Pacing:
         trained = -(-updates * self.num_envs // self.updates_per_step)
         return trained + self.learning_starts if updates else 0
 
-    def extend(
-        self,
-        steps: int,
-        delivered: Sequence[int],
-        credit: Sequence[int],
-        envs: Sequence[int],
-        absent: Sequence[bool],
-    ) -> list[int]:
-        """New credit for collectors of `envs` environments that have `delivered` so many steps.
+    def step_limit(self, steps: int) -> int:
+        """Where all credit together stops, after so many steps.
 
-        All credit together stops at `learning_starts` until that is reached, so that exactly those
-        steps are random, and then at `total_steps`; either way to within a vector step. Those who
-        are `absent` give theirs back.
+        At `learning_starts` until that is reached, so that exactly those steps are random.
         """
-        goal = self.total_steps
-        if steps < self.learning_starts:
-            goal = min(goal, self.learning_starts)
-        triples = zip(credit, delivered, absent, strict=True)
-        limits = [given if gone else max(owed, given) for owed, given, gone in triples]
-        spare = goal - steps - (sum(limits) - sum(delivered))
-        for lead in range(1, LEAD + 1):
-            for index, size in enumerate(envs):
-                room = limits[index] + size <= delivered[index] + lead * size
-                if spare > 0 and room and not absent[index]:
-                    limits[index] += size
-                    spare -= size
-        return limits
+        warming_up = steps < self.learning_starts
+        return min(self.total_steps, self.learning_starts) if warming_up else self.total_steps
+
+
+def share_credit(
+    steps_left: int,
+    delivered: Sequence[int],
+    credit: Sequence[int],
+    envs: Sequence[int],
+    absent: Sequence[bool],
+) -> list[int]:
+    """New credit for collectors of `envs` environments that have `delivered` so many steps.
+
+    Together they may take `steps_left` more, to within a vector step. Those who are `absent` give
+    theirs back.
+    """
+    triples = zip(credit, delivered, absent, strict=True)
+    limits = [given if gone else max(owed, given) for owed, given, gone in triples]
+    spare = steps_left - (sum(limits) - sum(delivered))
+    for lead in range(1, LEAD + 1):
+        for index, size in enumerate(envs):
+            room = limits[index] + size <= delivered[index] + lead * size
+            if spare > 0 and room and not absent[index]:
+                limits[index] += size
+                spare -= size
+    return limits

@@ -1,9 +1,9 @@
 """The processes that a run has started, however they have detached themselves since.
 
 An environment's helper may leave its process group, clear its variables and lose its parent. It
-still inherits its limits, so each family carries a mark in one that Linux no longer enforces.
+still inherits its limits, so each tree carries a mark in one that Linux no longer enforces.
 
-Run as a script, this is the janitor that ends the family when the launcher is killed. So it imports
+Run as a script, this is the janitor that ends the tree when the launcher is killed. So it imports
 only the standard library.
 """
 
@@ -19,12 +19,14 @@ import time
 from collections.abc import Iterator
 
 _RLIMIT_LOCKS = 10
-# The marks of one family.
+# The marks of one tree.
 _SPAN = 2**24
 _WATCH_S = 0.2
 
 
 class ProcessTree:
+    """All the processes that a run has started, directly or not."""
+
     def __init__(self) -> None:
         self._first = random.SystemRandom().randrange(1, 2**36) * _SPAN
         self._marks = itertools.count(self._first + 1)

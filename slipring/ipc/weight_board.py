@@ -13,6 +13,8 @@ from slipring.ipc.arena import Arena, Fence
 
 
 class WeightBoard:
+    """Two shared buffers of flat float32 weights, and the count of publications."""
+
     def __init__(self, arena: Arena, size: int) -> None:
         self.published = arena.reserve((1,), "int64")
         self.versions = arena.reserve((2,), "int64")
@@ -26,6 +28,8 @@ class _End:
 
 
 class WeightWriter(_End):
+    """The learner's end of the weight board."""
+
     def draft(self) -> np.ndarray:
         """The buffer to fill before `publish`."""
         self._fence()
@@ -38,6 +42,8 @@ class WeightWriter(_End):
 
 
 class WeightReader(_End):
+    """One reader's end of the weight board."""
+
     _seen = 0
 
     def read(self, into: np.ndarray) -> int | None:

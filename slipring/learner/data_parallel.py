@@ -19,9 +19,10 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from slipring.compiling.torch_internals import sum_over_group
 from slipring.data.tensors import Tensors
 from slipring.learner.replay import Shard
-from slipring.learner.updater import Updater, UpdaterPlan
+from slipring.learner.updater import Updater, UpdaterSpec
 
 
 class _Call(enum.IntEnum):
@@ -30,37 +31,37 @@ class _Call(enum.IntEnum):
 
 @dataclass(frozen=True)
 class GroupMean:
-    """A functional collective, so that it traces into the compiled update."""
+    """The mean of a tensor over all learners.
+
+    A functional collective, so that it traces into the compiled update.
+    """
 
     group: str
     count: int
 
     def __call__(self, tensor: Tensor) -> Tensor:
-        collectives = torch.ops._c10d_functional
-        return (
-            collectives.wait_tensor(collectives.all_reduce(tensor, "sum", self.group)) / self.count
-        )
+        return sum_over_group(tensor, self.group) / self.count
 
 
 class _Member(Updater):
     """Each method's collectives are the same on every rank."""
 
-    def __init__(self, plan: UpdaterPlan, shard: Shard, meeting: Path) -> None:
-        """`meeting` is a file that does not exist yet, through which the team finds itself."""
+    def __init__(self, spec: UpdaterSpec, shard: Shard, meeting: Path) -> None:
+        """`meeting` is a new file, through which the learners find each other."""
         self._meeting = meeting
         # The learners share a machine, so nothing listens beyond it.
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
         # The supervisor decides what is a hang.
         forever = datetime.timedelta(days=365)
         dist.init_process_group(
-            "gloo" if plan.device == "cpu" else "cpu:gloo,cuda:nccl",
+            "gloo" if spec.devices[0] == "cpu" else "cpu:gloo,cuda:nccl",
             store=dist.FileStore(str(meeting), shard.count),  # type: ignore[attr-defined]
             rank=shard.rank,
             world_size=shard.count,
             timeout=forever,
         )
         assert dist.group.WORLD is not None
-        super().__init__(plan, shard, GroupMean(dist.group.WORLD.group_name, shard.count))
+        super().__init__(spec, shard, GroupMean(dist.group.WORLD.group_name, shard.count))
         # Only the update uses the default group. Gloo frees a tensor from Python under its group's
         # lock, for which it needs the GIL; a compiled update holds the GIL, and needs that lock.
         self._calls = dist.new_group(timeout=forever)
@@ -95,6 +96,8 @@ class _Member(Updater):
 
 
 class Leader(_Member):
+    """The `Updater` of rank 0, which announces each of its calls to the followers."""
+
     def _announce(self, call: _Call, first: int = 0, second: int = 0) -> None:
         self._told(torch.tensor([call, first, second]))
 
@@ -146,10 +149,10 @@ class Follower:
 
     state, waiting_on, doing = "running", "learner", "follow"
 
-    def __init__(self, plan: UpdaterPlan, shard: Shard, meeting: Path) -> None:
-        if plan.device != "cpu":
-            torch.cuda.set_device(plan.device)
-        self.updater = _Member(plan, shard, meeting)
+    def __init__(self, spec: UpdaterSpec, shard: Shard, meeting: Path) -> None:
+        if (device := spec.devices[shard.rank]) != "cpu":
+            torch.cuda.set_device(device)
+        self.updater = _Member(spec, shard, meeting)
         self.finished = False
         self._reader = threading.Thread(target=self._serve_saves, daemon=True)
         self._reader.start()

@@ -13,21 +13,23 @@ _LINKS = 16
 
 
 def frame_count(capacity: int, reach: int) -> int:
-    """One for each row, and one more for each episode if those last eight steps."""
+    """How many frames a replay has room for: one a row, and one an episode of eight steps."""
     return capacity + capacity // 8 + 2 * reach
 
 
 def stored_bytes(capacity: int, schema: RowSchema, reach: int) -> int:
+    """The memory that a `FrameReplay` takes."""
     frame = schema.layout.nbytes
     return frame_count(capacity, reach) * frame + capacity * (_LINKS + schema.nbytes - 2 * frame)
 
 
 class FrameReplay(Replay):
-    """Observations lie in a ring of frames, and a row holds the numbers of its two.
+    """A replay that stores each observation once.
 
-    A frame is recognised by its content, so nothing depends on where rows come from or in what
-    order. A row refers at most `reach` frames back. When the ring of frames comes round sooner
-    than that of rows, as with very short episodes, the oldest rows are forgotten early.
+    Observations lie in a ring of frames, and a row holds the numbers of its two. A frame is
+    recognised by its content, so nothing depends on where rows come from or in what order. A row
+    refers at most `reach` frames back. When the ring of frames comes round sooner than that of
+    rows, as with very short episodes, the oldest rows are forgotten early.
     """
 
     def __init__(

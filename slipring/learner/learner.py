@@ -1,5 +1,6 @@
 """The learner: take rows in, make the updates that are due, publish weights, grant credit."""
 
+import copy
 import math
 import time
 from dataclasses import dataclass
@@ -9,15 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from slipring.algorithms import Algorithm
-from slipring.data.arrays import arrays_on
+from slipring.data.devices import arrays_on
 from slipring.data.progress import Progress
 from slipring.data.scores import RecentScore, combine
+from slipring.data.tensors import flatten
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.deferred import DeferredActions
 from slipring.ipc.ingress import IngressReader, Slot
-from slipring.ipc.pacing import Pacing
+from slipring.ipc.pacing import Pacing, share_credit
+from slipring.ipc.records import Training
 from slipring.ipc.weight_board import WeightWriter
 from slipring.learner.threads import CorePinning, ThreadTuner
 from slipring.learner.updater import Updater
@@ -28,6 +30,8 @@ MOST_SKIPPED = 100
 
 
 class DivergedError(ArithmeticError):
+    """A loss or a weight is no longer finite."""
+
     def __init__(self, what: str, updates: int) -> None:
         super().__init__(
             f"training diverged by update {updates:,}: {what} is not finite. Lower "
@@ -36,10 +40,10 @@ class DivergedError(ArithmeticError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnerPlan:
-    algorithm: Algorithm
+class LearnerSpec:
+    """What the learner's loop needs beside its `Updater`."""
+
     pacing: Pacing
-    device: str
     stop_at_return: float | None
     # Wait for every collector's whole round and take them in order, whatever the scheduling.
     lockstep: bool
@@ -48,19 +52,20 @@ class LearnerPlan:
 
 
 class Learner:
-    """`step` makes one update or begins one round, and returns False when it can do neither.
+    """The learner's loop: it ingests rows, updates, publishes weights and grants credit.
 
-    On a GPU all of that is only queued. Slots are freed and weights published as the GPU gets
-    there, and the host waits for that only once the next updates are queued behind it.
+    `step` makes one update or begins one round, and returns False when it can do neither. On a GPU
+    all of that is only queued. Slots are freed and weights published as the GPU gets there, and the
+    host waits for that only once the next updates are queued behind it.
     """
 
     waiting_on = "rows"
 
-    def __init__(self, plan: LearnerPlan, updater: Updater, channels: Channels) -> None:
-        self._plan, self._fence, self.updater = plan, Fence(), updater
+    def __init__(self, spec: LearnerSpec, updater: Updater, channels: Channels) -> None:
+        self._spec, self._fence, self.updater = spec, Fence(), updater
         self.progress = Progress()
-        self.pending = DeferredActions(arrays_on(plan.device).marker())
-        self._uploads = SlotUploader(plan.device)
+        self.pending = DeferredActions(arrays_on(updater.device).marker())
+        self._uploads = SlotUploader(updater.device)
         self._channels, self._envs = channels, channels.envs
         ends = zip(channels.ingress, channels.collector_bells, strict=True)
         self._rings = [IngressReader(*end, self.pending) for end in ends]
@@ -68,9 +73,7 @@ class Learner:
         self._phase, self._absent = channels.phase.array(), channels.absent.array()
         self._known_absent = self._absent.tolist()
         self._board = WeightWriter(channels.weights)
-        policy = plan.algorithm.policy_weights(updater.state)
-        self._policy = [tensor.view(-1) for tensor in policy.values()]
-        self._pinning = CorePinning(wanted=plan.own_process)
+        self._pinning = CorePinning(wanted=spec.own_process)
         self._tuner = ThreadTuner(torch.get_num_threads(), self._pinning.use)
         self._scores: list[RecentScore | None] = [None] * len(self._rings)
         self._published = -1
@@ -83,7 +86,7 @@ class Learner:
 
     @property
     def goal_reached(self) -> bool:
-        return self.progress.steps >= self._plan.pacing.total_steps or self._good_enough()
+        return self.progress.steps >= self._spec.pacing.total_steps or self._good_enough()
 
     @property
     def state(self) -> str:
@@ -103,7 +106,7 @@ class Learner:
         self.doing = "ingest"
         self.pending.settle(wait=True)
         self._fence()
-        in_order = self._plan.lockstep and phase == Phase.RUN
+        in_order = self._spec.lockstep and phase == Phase.RUN
         arrived, complete = self._ingest(in_order)
         absent, self._known_absent = self._known_absent, self._absent.tolist()
         self._round_open |= arrived or absent != self._known_absent
@@ -127,7 +130,7 @@ class Learner:
         progress.updates += self.updater.update(progress.updates, self._due - progress.updates)
         self._last = (time.monotonic(), progress.steps, progress.updates)
         # The thread count can change how a product rounds, so a reproducible run keeps its own.
-        if not self._plan.lockstep:
+        if not self._spec.lockstep:
             self._tuner.observe(self._last[0] - began)
 
     def _ingest(self, in_order: bool) -> tuple[bool, bool]:
@@ -158,11 +161,11 @@ class Learner:
             self._lag = max(self._lag, progress.updates - slot.version)
 
     def _good_enough(self) -> bool:
-        wanted, mean = self._plan.stop_at_return, self.progress.mean_return
+        wanted, mean = self._spec.stop_at_return, self.progress.mean_return
         return wanted is not None and mean is not None and self.progress.complete and mean > wanted
 
     def _begin_round(self, *, grant: bool) -> None:
-        pacing, steps = self._plan.pacing, self.progress.steps
+        pacing, steps = self._spec.pacing, self.progress.steps
         self._round_open = False
         # Every learner needs a row to sample.
         if len(self.updater.replay) >= self.updater.shard.count:
@@ -171,9 +174,8 @@ class Learner:
             return
         self._publish()
         delivered = [ring.steps for ring in self._rings]
-        credit = pacing.extend(
-            steps, delivered, self._credit.tolist(), self._envs, self._known_absent
-        )
+        left, credit = pacing.step_limit(steps) - steps, self._credit.tolist()
+        credit = share_credit(left, delivered, credit, self._envs, self._known_absent)
         self.pending.then(partial(self._grant, credit, steps >= pacing.learning_starts))
 
     def _grant(self, credit: list[int], use_policy: bool) -> None:
@@ -183,7 +185,7 @@ class Learner:
     def _publish(self) -> None:
         if self._published != self.progress.updates:
             self._published, draft = self.progress.updates, self._board.draft()
-            torch.from_numpy(draft).copy_(torch.cat(self._policy), non_blocking=True)
+            torch.from_numpy(draft).copy_(flatten(self.updater.policy_weights), non_blocking=True)
             self.pending.then(partial(self._announce, draft, self._published))
 
     def _announce(self, draft: np.ndarray, updates: int) -> None:
@@ -191,7 +193,8 @@ class Learner:
             raise DivergedError("the policy", updates)
         self._board.publish(updates)
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> tuple[Training, dict[str, Any]]:
+        """The run's figures and this worker's own, since the last call."""
         progress, (losses, updates, skipped) = self.progress, self.updater.read_metrics()
         progress.updates_skipped += skipped
         self._skipped_in_a_row = self._skipped_in_a_row + skipped if skipped == updates else 0
@@ -201,15 +204,19 @@ class Learner:
             if not math.isfinite(value):
                 raise DivergedError(name, progress.updates)
         first = self._first or self._last
-        span = [after - before for before, after in zip(first, self._last, strict=True)]
+        seconds, steps, made = (b - a for a, b in zip(first, self._last, strict=True))
         lag, self._lag = self._lag, 0
-        return {
-            "progress": vars(progress).copy(),
-            "losses": losses,
+        training = Training(
+            progress=copy.copy(progress),
+            losses=losses,
+            policy_lag=lag,
+            steps_per_second=steps / seconds if seconds else 0.0,
+            updates_per_second=made / seconds if seconds else 0.0,
+        )
+        return training, {
             "policy_lag": lag,
             "threads": self._tuner.threads,
             "update": self.updater.form,
             "replay_rows": len(self.updater.replay),
-            "span": dict(zip(("seconds", "steps", "updates"), span, strict=True)),
             "counts": {"updates": updates},
         }

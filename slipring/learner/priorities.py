@@ -18,7 +18,7 @@ FLOOR = 1e-6
 
 
 class Priorities:
-    """One for each place in a replay. A place that holds no row has zero."""
+    """A sum tree with a priority for each place in a replay. A place that holds no row has zero."""
 
     def __init__(self, capacity: int, device: str) -> None:
         # The leaves come first, and the last level is one node's children.

@@ -22,7 +22,7 @@ WHOLE = Shard()
 
 
 def empty_rows(count: int, width: int, device: str) -> Tensor:
-    """Left empty so that host pages are touched only as they fill."""
+    """An uninitialised `[count, width]` of bytes, whose host pages are touched as they fill."""
     if device == "cpu":
         # NumPy asks for huge pages, which take fewer faults to fill and fewer TLB entries.
         return torch.from_numpy(np.empty((count, width), np.uint8))
@@ -30,11 +30,11 @@ def empty_rows(count: int, width: int, device: str) -> Tensor:
 
 
 class Replay:
-    """Rows are numbered over the run, and it holds those from `first` up to `written`.
+    """The replay buffer: a ring of packed rows on the learner's device.
 
-    Among several learners, row n belongs to rank `n % count`. Each is told of every row, and
-    stores its own. Only the learner's thread adds and samples, in order on one stream, so no sample
-    is torn.
+    Rows are numbered over the run, and it holds those from `first` up to `written`. Among several
+    learners, row n belongs to rank `n % count`. Each is told of every row, and stores its own. Only
+    the learner's thread adds and samples, in order on one stream, so no sample is torn.
     """
 
     def __init__(

@@ -22,7 +22,10 @@ FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class CheckpointSaver:
-    """The learner pauses only to copy its state. A thread writes the rows from where they lie."""
+    """The writer and restorer of a learner's checkpoints.
+
+    The learner pauses only to copy its state. A thread writes the rows from where they lie.
+    """
 
     def __init__(
         self, learner: Learner, run_dir: Path, stored: dict[str, Any], wake: Callable[[], None]

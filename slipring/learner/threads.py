@@ -1,10 +1,11 @@
 """How many threads make the update, found by trial, and where they run."""
 
-import ctypes
 import os
 from collections.abc import Callable
 
 import torch
+
+from slipring.compiling.torch_internals import on_each_thread
 
 # Seconds of updating that make a trial, and between two trials that change nothing.
 TRIAL_S = 0.08
@@ -12,12 +13,12 @@ REST_S = 3.0
 
 
 class CorePinning:
-    """On a machine of two cores, gives each of the update's two threads one of them.
+    """The affinity of the update's threads.
 
-    There a collector often holds one core, so the kernel wakes the second thread on the core of
-    the first. Each then spins at every barrier while the other waits to run, for up to 20 ms.
-    Larger teams are left to the kernel: OpenMP replaces their threads, and the new ones would all
-    inherit one seat.
+    On a machine of two cores, gives each of the update's two threads one of them. There a collector
+    often holds one core, so the kernel wakes the second thread on the core of the first. Each then
+    spins at every barrier while the other waits to run, for up to 20 ms. Larger teams are left to
+    the kernel: OpenMP replaces their threads, and the new ones would all inherit one core.
     """
 
     def __init__(self, *, wanted: bool) -> None:
@@ -29,19 +30,18 @@ class CorePinning:
         torch.set_num_threads(threads)
         if self._wanted and threads == 2:
             free = list(self._cores)
-            sit = ctypes.CFUNCTYPE(None)(lambda: os.sched_setaffinity(0, [free.pop()]))
-            # Calls `sit` on each thread of the team that torch's own parallel loops use.
-            ctypes.CDLL(torch._C.__file__).GOMP_parallel(sit, None, threads, 0)
+            on_each_thread(lambda: os.sched_setaffinity(0, [free.pop()]), threads)
         elif self._wanted:
             os.sched_setaffinity(0, self._cores)
 
 
 class ThreadTuner:
-    """Every barrier waits for the slowest thread, so two can be slower than one.
+    """A search, by timing, for the fastest number of threads.
 
-    That happens on a busy machine, and in spells on an idle virtual one, where nothing but the
-    clock shows it. So it tries half and twice as many threads in turn, and goes on in a direction
-    for as long as that is faster.
+    Every barrier waits for the slowest thread, so two can be slower than one. That happens on a
+    busy machine, and in spells on an idle virtual one, where nothing but the clock shows it. So it
+    tries half and twice as many threads in turn, and goes on in a direction for as long as that is
+    faster.
     """
 
     def __init__(self, most: int, apply: Callable[[int], None]) -> None:

@@ -1,45 +1,55 @@
-"""One update as a function of a flat list of tensors, which is what compilers take."""
+"""One update of an algorithm, applied in place to the learner's tensors."""
 
-import itertools
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from slipring.algorithms.algorithm import UpdateFunction
-from slipring.data.observations import flatten_leaves
+from slipring.data.fields import OBSERVED
+from slipring.data.observations import network_input
+from slipring.data.schema import RowSchema
+from slipring.data.tensors import Tensors
 from slipring.data.transitions import TransitionBatch
-from slipring.learner.priorities import reassess
+from slipring.learner.samplers import Sampler
 from slipring.policies.averaging import Mean, averaging
 
 
 @dataclass(frozen=True, kw_only=True)
 class InPlaceUpdate:
+    """An algorithm's pure update function, with the writes that make its result take effect."""
+
     function: UpdateFunction
     metrics: tuple[str, ...]
-    state_names: tuple[str, ...]
-    # Each batch field, with its number of leaves if it is an observation.
-    fields: dict[str, int | None]
+    schema: RowSchema
+    sampler: type[Sampler]
     # Whether a step that makes anything non-finite changes nothing.
     guarded: bool
     mean: Mean | None
 
-    def __call__(self, *tensors: Tensor) -> tuple[()]:
-        """Takes the state, the batch's fields, the noise and the totals, and then any priorities.
+    def __call__(
+        self,
+        *,
+        state: Tensors,
+        fields: Tensors,
+        leaves: dict[tuple[str, int], Tensor],
+        noise: Tensor,
+        totals: Tensor,
+        sampling: Tensors,
+    ) -> tuple[()]:
+        """`leaves` are the batch's observations, by field and index; `fields` is the rest of it.
 
-        Totals are each metric's sum, each one's count, and the counts of all and of skipped steps.
+        `totals` are each metric's sum, each one's count, and the counts of all and of skipped
+        steps. `sampling` is the sampler's `feedback`.
         """
-        supply = iter(tensors)
-        state = {name: next(supply) for name in self.state_names}
-        fields = {
-            name: flatten_leaves([*itertools.islice(supply, leaves)]) if leaves else next(supply)
-            for name, leaves in self.fields.items()
+        columns = self.schema.layout.leaves
+        fields = fields | {
+            f.name: network_input(columns, [leaves[f.name, i] for i in range(len(columns))])
+            for f in self.schema.fields_from(*OBSERVED)
         }
-        noise, totals, *prioritized = supply
-        if prioritized:
-            fields["weight"] = prioritized[0] * fields.get("weight", 1)
+        batch = TransitionBatch.from_fields(self.sampler.weigh(fields, sampling))
         with averaging(self.mean):
-            changed, metrics, errors = self.function(dict(state), TransitionBatch(**fields), noise)
+            changed, metrics, errors = self.function(dict(state), batch, noise)
         if unknown := [*metrics.keys() - self.metrics, *changed.keys() - state.keys()]:
             raise KeyError(f"the update returned {unknown}, which are not in its metrics or state")
 
@@ -52,18 +62,18 @@ class InPlaceUpdate:
             changed = {name: torch.where(fine, new, state[name]) for name, new in changed.items()}
             added = torch.where(fine, added, torch.stack([*[zero] * 2 * len(sums), one, one]))
         totals.add_(added)
-        if prioritized:
-            if errors is None:
-                raise ValueError("prioritised replay needs the update to return `errors`")
-            _, index, exponent, highest, *levels = prioritized
-            reassess(index, errors.detach(), exponent, highest, levels)
-        # A new value that is an old tensor of the state must be read before that is overwritten.
-        # The compiler would drop a plain clone.
-        old = [tensor.untyped_storage() for tensor in state.values()]
-        kept = {id(storage) for storage in old}
-        changed = {
-            k: v.maximum(v) if id(v.untyped_storage()) in kept else v for k, v in changed.items()
-        }
-        for name, tensor in changed.items():
-            state[name].copy_(tensor)
+        self.sampler.learn(errors, sampling)
+        _assign(state, changed)
         return ()
+
+
+def _assign(state: Tensors, changed: Tensors) -> None:
+    # A new value that is an old tensor of the state must be read before that is overwritten.
+    # The compiler would drop a plain clone.
+    old = [tensor.untyped_storage() for tensor in state.values()]
+    kept = {id(storage) for storage in old}
+    changed = {
+        k: v.maximum(v) if id(v.untyped_storage()) in kept else v for k, v in changed.items()
+    }
+    for name, tensor in changed.items():
+        state[name].copy_(tensor)

@@ -9,10 +9,11 @@ from slipring.data.arrays import Array
 
 
 class SlotUploader:
-    """Brings a slot's rows to the learner's device, on a side stream where there is one.
+    """The copier of ingress slots.
 
-    They land beside the replay, and go into it in order with the updates: written straight in,
-    they could tear a sample.
+    Brings a slot's rows to the learner's device, on a side stream where there is one. They land
+    beside the replay, and go into it in order with the updates: written straight in, they could
+    tear a sample.
     """
 
     def __init__(self, device: str) -> None:

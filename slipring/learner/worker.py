@@ -1,87 +1,101 @@
 """The learner as a run hosts it: compiled, restored, and saved now and then and at the end."""
 
 import contextlib
+import copy
 import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from slipring.ipc.arena import Arena, SharingError
+from slipring.ipc.assignment import Assignment
 from slipring.ipc.channels import Channels
-from slipring.ipc.control import Report, notify
 from slipring.ipc.cuda_driver import DriverError, pinned
+from slipring.ipc.records import Report, Restored, StateChange, warner
 from slipring.learner.data_parallel import Follower, Leader
-from slipring.learner.learner import DivergedError, Learner, LearnerPlan
+from slipring.learner.learner import DivergedError, Learner, LearnerSpec
 from slipring.learner.replay import Shard
 from slipring.learner.saver import FULL, CheckpointSaver
-from slipring.learner.updater import Updater, UpdaterPlan
+from slipring.learner.updater import Updater, UpdaterSpec
 from slipring.storage.checkpoints import CheckpointError
 from slipring.storage.initial_replay import InitialReplay
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainerPlan:
-    learner: LearnerPlan
-    updater: UpdaterPlan
-    num_learners: int
-    # The file through which several learners find each other.
-    meeting: Path
+class LearnerWorkerSpec:
+    """What every learner of a run needs."""
+
+    learner: LearnerSpec
+    updater: UpdaterSpec
     initial_replay: InitialReplay | None
     compile: bool
-    run_dir: Path
     checkpoint_interval_s: float
+    # What each checkpoint's manifest says of the run.
     stored: dict[str, Any]
 
 
 class FinalSaveError(RuntimeError):
-    pass
+    """A run's last checkpoint could not be written."""
+
 
 
 # What a restart from the last checkpoint would only meet again.
 FATAL = (DivergedError, CheckpointError, FinalSaveError, SharingError)
 
 
-def follow(order: tuple[TrainerPlan, int], channels: Channels, report: Report) -> Follower:
-    """The learner of a rank above zero."""
-    plan, rank = order
-    return Follower(plan.updater, Shard(rank, plan.num_learners), plan.meeting)
+def make_learner(
+    spec: LearnerWorkerSpec, life: Assignment, channels: Channels, report: Report
+) -> "LearnerWorker | Follower":
+    """The worker of rank `life.index`."""
+    if life.index == 0:
+        return LearnerWorker(spec, life, channels, report)
+    return Follower(spec.updater, Shard(life.index, len(spec.updater.devices)), _meeting(life))
+
+
+def _meeting(life: Assignment) -> Path:
+    """The file through which several learners find each other."""
+    path = life.among_logs(f".learners-{life.launch}-{life.epoch}")
+    assert path is not None
+    return path
 
 
 class LearnerWorker:
+    """The worker that restores, compiles, steps and saves a `Learner`."""
+
     waiting_on = Learner.waiting_on
 
-    def __init__(self, plan: TrainerPlan, channels: Channels, report: Report) -> None:
-        self._plan, self._report, self._warn = plan, report, partial(notify, report)
-        self._cleanup = contextlib.ExitStack()
-        if plan.learner.device.startswith("cuda"):
-            torch.cuda.set_device(plan.learner.device)
+    def __init__(
+        self, spec: LearnerWorkerSpec, life: Assignment, channels: Channels, report: Report
+    ) -> None:
+        self._spec, self._report, self._warn = spec, report, warner(report)
+        self._cleanup, devices = contextlib.ExitStack(), spec.updater.devices
+        if devices[0] != "cpu":
+            torch.cuda.set_device(devices[0])
         updater: Updater
-        if plan.num_learners > 1:
-            updater = Leader(plan.updater, Shard(0, plan.num_learners), plan.meeting)
+        if len(devices) > 1:
+            updater = Leader(spec.updater, Shard(0, len(devices)), _meeting(life))
         else:
-            updater = Updater(plan.updater)
+            updater = Updater(spec.updater)
         self._cleanup.callback(updater.close)
-        if plan.learner.device != "cpu":
-            self._pin(channels.arena, plan.learner.device)
-        self._learner = Learner(plan.learner, updater, channels)
-        self._saver = CheckpointSaver(
-            self._learner, plan.run_dir, plan.stored, channels.learner_bell.ring
-        )
+        if devices[0] != "cpu":
+            self._pin(channels.arena, devices[0])
+        self._learner, wake = Learner(spec.learner, updater, channels), channels.learner_bell.ring
+        assert life.run_dir is not None
+        self._saver = CheckpointSaver(self._learner, life.run_dir, spec.stored, wake)
         self._cleanup.callback(self._saver.close)
-        if not self._saver.restore(self._warn) and plan.initial_replay:
-            updater.add(plan.initial_replay.rows())
-        if plan.compile:
-            report("state", state="compiling")
+        if not self._saver.restore(self._warn) and spec.initial_replay:
+            updater.add(spec.initial_replay.rows())
+        if spec.compile:
+            report(StateChange("compiling"))
             updater.compile(self._warn)
         released = sum(ring.counts().rows_released for ring in channels.ingress)
-        report("restored", progress=vars(self._learner.progress), rows_released=released)
+        report(Restored(progress=copy.copy(self._learner.progress), rows_released=released))
         self._saving: Future[None] | None = None
         self._saved = self._position()
-        self._next_save = time.monotonic() + plan.checkpoint_interval_s
+        self._next_save = time.monotonic() + spec.checkpoint_interval_s
         self.finished = False
 
     @property
@@ -122,7 +136,7 @@ class LearnerWorker:
         except OSError as error:
             self._saved = ()
             self._warn(f"a checkpoint could not be saved ({error}); the one before it stands")
-        self._saving, self._next_save = None, time.monotonic() + self._plan.checkpoint_interval_s
+        self._saving, self._next_save = None, time.monotonic() + self._spec.checkpoint_interval_s
 
     def _save_at_end(self) -> None:
         self._wait_for_save()
@@ -144,15 +158,17 @@ class LearnerWorker:
     def _wait_for_save(self) -> None:
         """Reports for as long as the save gets on, so that only a stuck one counts as a hang."""
         replay = self._learner.updater.replay
-        self._report("state", state="saving")
+        self._report(StateChange("saving"))
         while self._saving is not None and not self._saving.done():
             reached = replay.needed_from
             wait([self._saving], 1.0)
             if replay.needed_from != reached:
-                self._report("state", state="saving")
+                self._report(StateChange("saving"))
 
     def stats(self) -> dict[str, Any]:
-        return self._learner.stats()
+        training, figures = self._learner.stats()
+        self._report(training)
+        return figures
 
     def close(self) -> None:
         self._cleanup.close()

@@ -15,6 +15,8 @@ GRACE_STEPS = 5
 
 
 class Term(Protocol):
+    """A component or stateful reward, as a combiner sees it."""
+
     @property
     def metadata(self) -> Metadata: ...
 

@@ -17,10 +17,11 @@ class ComponentError(ValueError):
 
 
 class MdpComponent:
-    """`dynamic_vars` maps parameters to paths, and `static_params` to constants.
+    """A pure tensor function, bound to the fields of a task's context.
 
-    Metadata is given among the constants, and reaches the function only if its signature names it.
-    With `compile=False` the function stays out of the task's graph, and may do anything.
+    `dynamic_vars` maps parameters to paths, and `static_params` to constants. Metadata is given
+    among the constants, and reaches the function only if its signature names it. With
+    `compile=False` the function stays out of the task's graph, and may do anything.
     """
 
     def __init__(

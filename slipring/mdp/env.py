@@ -8,6 +8,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
+from slipring.compiling.binding import argument_names, bind, flat_arguments
 from slipring.compiling.compiler import Compiled, compile_calls
 from slipring.compiling.verification import restoring, step_down, verify
 from slipring.configs import ConfigError
@@ -24,7 +25,10 @@ Components = Mapping[str, MdpComponent | Mapping[str, Any]]
 
 
 class Simulator(Protocol):
-    """It may also have `benchmark`, `[N]` integers that number the problems; `render`; `close`."""
+    """The physics of a component task: N environments, and the context that describes them.
+
+    It may also have `benchmark`, `[N]` integers that number the problems; `render`; `close`.
+    """
 
     num_envs: int
     device: str
@@ -39,7 +43,10 @@ class Simulator(Protocol):
 
 
 class ComponentEnv:
-    """Takes and returns tensors on the simulator's device, and resets in the same step."""
+    """A vector environment made of a simulator and components.
+
+    Takes and returns tensors on the simulator's device, and resets in the same step.
+    """
 
     metadata: ClassVar = {"autoreset_mode": AutoresetMode.SAME_STEP}
     takes_reset_mask = True
@@ -123,13 +130,14 @@ class ComponentEnv:
     def compile(self, warn: Callable[[str], None] = print) -> None:
         """Make all components one graph. If that fails or disagrees, they go on eagerly."""
         # Copies, since two fields may be one tensor now and two after a step.
-        inputs = [tensor.clone() for tensor in self._inputs(None)]
+        function, inputs = bind(self._graph, self._arguments(None))
+        inputs = [tensor.clone() for tensor in inputs]
         self._signature = [(tensor.shape, tensor.dtype) for tensor in inputs]
         named = {f"input {index}": tensor for index, tensor in enumerate(inputs)}
         try:
             with restoring(named):
-                (compiled,) = compile_calls([(self._graph, inputs)])
-            verify(lambda: compiled([*inputs]), lambda: self._graph(*inputs), named)
+                (compiled,) = compile_calls([(function, inputs)])
+            verify(lambda: compiled([*inputs]), lambda: function(*inputs), named)
         except Exception as error:
             warn(step_down(error, "Compiling the task's components", "they run eagerly"))
         else:
@@ -182,26 +190,34 @@ class ComponentEnv:
             reward.reset(torch.as_tensor(benchmark, device=self.device), view, mask)
         return self._evaluate(None)
 
-    def _inputs(self, view: ObservationView | None) -> list[Tensor]:
-        """Without a `view`, no step was taken, and stateful rewards are not asked."""
-        context, graph = self.simulator.context, self._graph
-        values = [component.read(context, path) for path, component in graph.paths.items()]
-        values += graph.tensors.values()
-        for term in graph.outside.values():
+    def _arguments(self, view: ObservationView | None) -> Any:
+        """The graph's. Without a `view` no step was taken, so stateful rewards are not asked."""
+        context, graph, adopt = self.simulator.context, self._graph, self._adopt
+        outside = {}
+        for key, term in graph.outside.items():
             if isinstance(term, MdpComponent):
-                values.append(term.compute(context))
+                outside[key] = adopt(term.compute(context))
             else:
-                values.append((self._steps if view is None else term(view)).double())
-        tensors = (torch.as_tensor(value, device=self.device).contiguous() for value in values)
-        return [self._steps, self._regions, *tensors]
+                outside[key] = adopt((self._steps if view is None else term(view)).double())
+        return {
+            "steps": self._steps,
+            "regions": self._regions,
+            "fields": {path: adopt(c.read(context, path)) for path, c in graph.paths.items()},
+            "tensors": graph.tensors,
+            "outside": outside,
+        }
+
+    def _adopt(self, value: Any) -> Tensor:
+        return torch.as_tensor(value, device=self.device).contiguous()
 
     def _evaluate(self, view: ObservationView | None) -> Outputs:
-        inputs = self._inputs(view)
+        arguments = self._arguments(view)
         if self._compiled is None:
-            return self._graph.name(self._graph(*inputs))
+            return self._graph.name(self._graph(**arguments))
+        inputs = flat_arguments(arguments)
         # Compiled code would read them as they were, and beyond their ends.
         if (signature := [(tensor.shape, tensor.dtype) for tensor in inputs]) != self._signature:
-            names = ["", "", *self._graph.paths, *self._graph.tensors, *self._graph.outside]
+            names = argument_names(arguments)
             name, old, new = next(
                 t for t in zip(names, self._signature, signature, strict=True) if t[1] != t[2]
             )

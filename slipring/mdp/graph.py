@@ -1,4 +1,4 @@
-"""All of a task's components and combiners, as one function of a flat list of tensors."""
+"""All of a task's components and combiners, as one function of tensors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +12,14 @@ from slipring.mdp.component import ComponentError, MdpComponent
 from slipring.mdp.stateful import StatefulReward
 
 KINDS = ("observation", "info", "reward", "termination", "evaluation")
+# A term's kind and name.
+Key = tuple[str, str]
 Terms = dict[str, dict[str, Any]]
 
 
 class Outputs(NamedTuple):
+    """What a task's graph gives for one step of N environments."""
+
     observations: dict[str, Tensor]
     infos: dict[str, Tensor]
     reward: Tensor
@@ -28,12 +32,14 @@ class Outputs(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
+    """A task's time limit and grace period."""
+
     max_episode_steps: int | None
     grace_steps: int
 
 
 class TaskGraph:
-    """Its inputs: steps, region weights, `paths`, constant tensors, and `outside` terms' values."""
+    """A task's observations, reward and ends as one function, which can be compiled."""
 
     def __init__(self, terms: Terms, rules: Rules, device: torch.device) -> None:
         self._terms, self._rules = terms, rules
@@ -57,13 +63,20 @@ class TaskGraph:
         self.logged = [f"{kind}/{name}" for kind in KINDS[2:] for name in terms[kind]]
         self.logged += [f"failed/{name}" for name in judged] + ["failed"] * bool(judged)
 
-    def __call__(self, steps: Tensor, regions: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
-        supply = iter(inputs)
-        fields = {path: next(supply) for path in self.paths}
+    def __call__(
+        self,
+        *,
+        steps: Tensor,
+        regions: Tensor,
+        fields: dict[str, Tensor],
+        tensors: dict[tuple[Key, str], Tensor],
+        outside: dict[Key, Tensor],
+    ) -> tuple[Tensor, ...]:
+        """Each dictionary has the keys of the attribute of its name; `fields` those of `paths`."""
         constants = {key: dict(own) for key, own in self._constants.items()}
-        for key, parameter in self.tensors:
-            constants[key][parameter] = next(supply)
-        found = {key: next(supply) for key in self.outside}
+        for (key, parameter), tensor in tensors.items():
+            constants[key][parameter] = tensor
+        found = dict(outside)
         for key, component in self._inside.items():
             arguments = {name: fields[path] for name, path in component.dynamic_vars.items()}
             found[key] = value = component.compute_func(**arguments, **constants[key])
@@ -103,11 +116,15 @@ class TaskGraph:
 
 
 def as_observation(value: Tensor) -> Tensor:
+    """A component's value in the type that observations have: uint8 or float32."""
     return value if value.dtype == torch.uint8 else value.float()
 
 
 def as_terms(given: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Components may be given as the dictionaries that YAML holds."""
+    """A task's terms by name.
+
+    Components may be given as the dictionaries that YAML holds.
+    """
     return {
         name: MdpComponent.from_dict(term) if isinstance(term, Mapping) else term
         for name, term in (given or {}).items()

@@ -10,6 +10,8 @@ from slipring.configs import ConfigError, rules
 
 @dataclass(frozen=True, kw_only=True)
 class Metadata:
+    """The constants of a component that the combiners read."""
+
     # For rewards.
     weight: float | None = None
     multiplicative: bool = False

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class FieldPath:
-    """Declares a field of any class.
+    """A field of a task's context: its path on the class, and its value on an instance.
 
     `FieldPath()` is a value that the simulator sets, and `FieldPath(View)` one that holds an
     instance of a class with fields of its own. `@FieldPath.lazy` makes a method a field that is
@@ -54,7 +54,7 @@ class FieldPath:
 
 
 class Context:
-    """An optional parent, which takes its fields' values as keywords."""
+    """An optional parent for a task's context, which takes its fields' values as keywords."""
 
     def __init__(self, **values: Any) -> None:
         if unknown := values.keys() - _fields(type(self)).keys():
@@ -80,7 +80,10 @@ def forget(context: Any) -> None:
 
 
 def resolve(context: Any, path: str) -> Any:
-    """Raises `AttributeError` for a field that is missing or not set."""
+    """The value at a dotted path of a context.
+
+    Raises `AttributeError` for a field that is missing or not set.
+    """
     for name in path.split("."):
         context = getattr(context, name)
     if context is None:

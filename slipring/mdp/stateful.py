@@ -34,7 +34,10 @@ class ObservationView:
 
 
 class StatefulReward(abc.ABC):
-    """Its keywords are metadata, as a component's are. The weight is 1 unless given."""
+    """A reward that keeps state for each environment.
+
+    Its keywords are metadata, as a component's are. The weight is 1 unless given.
+    """
 
     def __init__(self, **metadata: Any) -> None:
         self._given: dict[str, Any] = {"weight": 1.0}
@@ -66,7 +69,7 @@ class StatefulReward(abc.ABC):
 
 
 class CostReduction(StatefulReward):
-    """How much the observation named `cost` fell in the step."""
+    """The reward that is the fall, in the step, of the observation named `cost`."""
 
     def __init__(self, cost: str | FieldPath, **metadata: Any) -> None:
         super().__init__(**metadata)
@@ -88,7 +91,7 @@ class CostReduction(StatefulReward):
 
 
 class NormalizedCostReduction(CostReduction):
-    """The same, over the first cost; where that is zero, over 1.
+    """A cost reduction over the episode's first cost, or where that is zero over 1.
 
     The denominator is kept until the environment's benchmark changes.
     """
@@ -115,7 +118,7 @@ class NormalizedCostReduction(CostReduction):
 
 
 class BaselineImprovement(NormalizedCostReduction):
-    """The same, over what a baseline gains, so an episode that matches it sums to 1."""
+    """A cost reduction over what a baseline gains, so an episode that matches it sums to 1."""
 
     def __init__(
         self, cost: str | FieldPath, baseline: str | FieldPath, floor: float = 1.0, **metadata: Any

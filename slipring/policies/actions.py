@@ -1,93 +1,150 @@
-"""The one mapping from a policy's outputs to an environment's actions, for arrays and tensors."""
+"""An action space as a list of parts, and the one mapping from a policy's outputs into it."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from slipring.data.arrays import HOST, Array, Arrays
 
 Uniform = Callable[[tuple[int, ...]], Array]
+ToEnv = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActionBounds:
-    """A bounded Box, with `low` and `high` flattened. A policy gives values in [-1, 1]."""
+class BoxPart:
+    """Continuous values between `low` and `high`, which a policy gives in [-1, 1]."""
+
+    # It has no choices to mask.
+    count: ClassVar[int] = 0
 
     low: tuple[float, ...]
     high: tuple[float, ...]
-    shape: tuple[int, ...]
-    dtype: str
 
     @property
     def size(self) -> int:
         return len(self.low)
 
-    def mapping(self, arrays: Arrays = HOST) -> Callable[[Array], Array]:
-        """From `[N, size]` to a new `[N, *shape]` array that the space contains."""
-        ends = np.array([self.low, self.high])
-        whole = np.dtype(self.dtype).kind != "f"
-        exact = (
-            "float64"
-            if self.dtype == "float64" or np.abs(ends).max() * whole > 2**24
-            else "float32"
-        )
+    def mapping(self, arrays: Arrays, dtype: str) -> ToEnv:
+        ends, whole = np.array([self.low, self.high]), np.dtype(dtype).kind != "f"
+        wide = dtype == "float64" or (whole and np.abs(ends).max() > 2**24)
         # Whole numbers share the range evenly, the two at its ends too.
         radius = ends[1] / 2 - ends[0] / 2 + whole / 2
         low, high, centre, reach = (
-            arrays.adopt(values, exact) for values in (*ends, ends[1] / 2 + ends[0] / 2, radius)
+            arrays.adopt(values, "float64" if wide else "float32")
+            for values in (*ends, ends[1] / 2 + ends[0] / 2, radius)
         )
 
         def scale(unit: Array) -> Array:
             # Rounding can step just outside the bounds.
             actions = arrays.xp.minimum(arrays.xp.maximum(unit * reach + centre, low), high)
-            actions = actions.round() if whole else actions
-            return arrays.adopt(actions.reshape(-1, *self.shape), self.dtype)
+            return actions.round() if whole else actions
 
         return scale
 
-    def in_float32(self) -> "ActionBounds":
-        """These bounds for float32 actions in place of float64 ones, rounded inwards."""
-        if self.dtype != "float64":
-            return self
+    def in_float32(self) -> "BoxPart":
+        """These bounds, rounded inwards."""
         low, high = np.array([self.low, self.high], np.float32)
         low = np.where(low < np.array(self.low), np.nextafter(low, high), low)
         high = np.where(high > np.array(self.high), np.nextafter(high, low), high)
-        ends = {"low": tuple(low.tolist()), "high": tuple(high.tolist())}
-        return ActionBounds(**ends, shape=self.shape, dtype="float32")
+        return BoxPart(low=tuple(low.tolist()), high=tuple(high.tolist()))
 
-    def random(self, uniform: Uniform, count: int, unavailable: Array | None) -> Array:
-        return uniform((count, self.size)) * 2 - 1
+    def random(self, uniform: Uniform, rows: int, unavailable: Array | None) -> Array:
+        return uniform((rows, self.size)) * 2 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActionChoices:
-    """A Discrete space. A policy gives a zero-based index, in one column."""
+class DiscretePart:
+    """One of `count` choices, which a policy gives as a zero-based index in one column."""
+
+    size: ClassVar[int] = 1
 
     count: int
     start: int = 0
 
-    @property
-    def size(self) -> int:
-        return 1
+    def mapping(self, arrays: Arrays, dtype: str) -> ToEnv:
+        return lambda index: arrays.adopt(index, "int64") + self.start
 
-    def mapping(self, arrays: Arrays = HOST) -> Callable[[Array], Array]:
-        """From `[N, 1]` to a new int64 `[N]` array that the space contains."""
-        return lambda index: arrays.adopt(index[:, 0], "int64") + self.start
+    def in_float32(self) -> Self:
+        return self
 
-    def random(self, uniform: Uniform, count: int, unavailable: Array | None) -> Array:
-        scores = uniform((count, self.count))
+    def random(self, uniform: Uniform, rows: int, unavailable: Array | None) -> Array:
+        scores = uniform((rows, self.count))
         if unavailable is not None:
             scores = scores - 2.0 * unavailable
         return scores.argmax(1)[:, None]
 
 
-Actions = ActionBounds | ActionChoices
+@dataclass(frozen=True, kw_only=True)
+class ActionSpec:
+    """An action space. A policy gives its parts side by side, as float32 `[N, size]`."""
+
+    parts: tuple[BoxPart | DiscretePart, ...]
+    # Of one action, as the environment takes it.
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def count(self) -> int:
+        """The choices of all discrete parts, which is the length of an action mask."""
+        return sum(part.count for part in self.parts)
+
+    @cached_property
+    def columns(self) -> list[slice]:
+        """Where each part lies in a policy's action."""
+        return _slices(part.size for part in self.parts)
+
+    @cached_property
+    def mask_columns(self) -> list[slice]:
+        """Where each part's choices lie in an action mask."""
+        return _slices(part.count for part in self.parts)
+
+    def mapping(self, arrays: Arrays = HOST) -> ToEnv:
+        """A function from `[N, size]` to a new `[N, *shape]` array that the space contains."""
+        first, *others = mappings = [part.mapping(arrays, self.dtype) for part in self.parts]
+
+        def joined(action: Array) -> Array:
+            pairs = zip(mappings, self.columns, strict=True)
+            return arrays.xp.concatenate([to_env(action[:, own]) for to_env, own in pairs], 1)
+
+        to_env = joined if others else first
+        return lambda action: arrays.adopt(to_env(action).reshape(-1, *self.shape), self.dtype)
+
+    def random(
+        self, uniform: Uniform, rows: int, unavailable: Array | None, arrays: Arrays = HOST
+    ) -> Array:
+        """Uniform actions among the available ones, as a policy would give them."""
+        parts = [
+            part.random(uniform, rows, None if unavailable is None else unavailable[:, own])
+            for part, own in zip(self.parts, self.mask_columns, strict=True)
+        ]
+        return arrays.adopt(arrays.xp.concatenate(parts, 1), "float32")
+
+    def in_float32(self) -> Self:
+        """This space, with float32 in place of float64."""
+        if self.dtype != "float64":
+            return self
+        parts = tuple(part.in_float32() for part in self.parts)
+        return dataclasses.replace(self, parts=parts, dtype="float32")
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        parts = tuple(
+            DiscretePart(**part)
+            if "count" in part
+            else BoxPart(low=tuple(part["low"]), high=tuple(part["high"]))
+            for part in stored["parts"]
+        )
+        return cls(parts=parts, shape=tuple(stored["shape"]), dtype=stored["dtype"])
 
 
-def actions_from_json(stored: Mapping[str, Any]) -> Actions:
-    if "count" in stored:
-        return ActionChoices(**stored)
-    low, high, shape = (tuple(stored[key]) for key in ("low", "high", "shape"))
-    return ActionBounds(low=low, high=high, shape=shape, dtype=stored["dtype"])
+def _slices(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]

@@ -22,6 +22,7 @@ def average(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 @contextlib.contextmanager
 def averaging(mean: Mean | None) -> Iterator[None]:
+    """A context in which `average` uses `mean`. With None there is one learner."""
     token = _mean.set(mean)
     try:
         yield

@@ -6,9 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from slipring.configs import AlgoConfig, ConfigError
+from slipring.configs import ConfigError
 from slipring.configs.classes import import_class
+from slipring.configs.schema import ObservationConfig
 from slipring.data.layout import Column
+from slipring.data.observations import Leaves, flatten_leaves
 from slipring.data.tensors import Tensors
 from slipring.policies.images import ConvEncoder, as_image
 from slipring.policies.modules import PureModule
@@ -16,9 +18,12 @@ from slipring.policies.normalizer import Normalizer
 
 
 class Encoder:
-    """Numbers are normalised, discrete values become one-hot, and images go to a module."""
+    """The first stage of a network, from raw observations to `[B, outputs]` features.
 
-    def __init__(self, name: str, leaves: Sequence[Column], config: AlgoConfig) -> None:
+    Numbers are normalised, discrete values become one-hot, and images go to a module.
+    """
+
+    def __init__(self, name: str, leaves: Sequence[Column], config: ObservationConfig) -> None:
         self._leaves = list(leaves)
         flat = config.encoder in ("flat", "auto")
         self._images = [not flat and leaf.image_axis is not None for leaf in leaves]
@@ -56,29 +61,34 @@ class Encoder:
             return {}
         return self._normalizer.observe(state, self._numbers(self._split(x)), batches)
 
-    def __call__(self, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
-        """`[B, D]` raw values of the leaves, side by side, to `[B, outputs]`."""
+    def __call__(self, weights: Mapping[str, Tensor], x: Tensor | Leaves) -> Tensor:
+        """Raw observations, as `network_input` gives them, to `[B, outputs]`."""
         if self.module:
             return self.module(weights, self._prepare(weights, x))
-        if all(self._numeric):
+        if all(self._numeric) and not isinstance(x, Leaves):
             return self._normalizer(weights, x)
         return torch.cat(list(self._prepare(weights, x).values()), dim=1)
 
-    def _split(self, x: Tensor) -> tuple[Tensor, ...]:
+    def _split(self, x: Tensor | Leaves) -> Sequence[Tensor]:
+        if isinstance(x, Leaves):
+            pairs = zip(x.values(), self._images, strict=True)
+            return [leaf if image else flatten_leaves([leaf]) for leaf, image in pairs]
         return x.split([leaf.size for leaf in self._leaves], dim=1)
 
     def _numbers(self, parts: Sequence[Tensor]) -> Tensor:
         return torch.cat([p for p, n in zip(parts, self._numeric, strict=True) if n], dim=1)
 
-    def _prepare(self, weights: Mapping[str, Tensor], x: Tensor) -> Tensors:
+    def _prepare(self, weights: Mapping[str, Tensor], x: Tensor | Leaves) -> Tensors:
         parts, prepared, start = self._split(x), {}, 0
-        numbers = self._normalizer(weights, self._numbers(parts)) if any(self._numeric) else x
+        numbers = (
+            self._normalizer(weights, self._numbers(parts)) if any(self._numeric) else parts[0]
+        )
         for leaf, part, image in zip(self._leaves, parts, self._images, strict=True):
             if image:
                 prepared[leaf.name] = as_image(leaf, part)
             elif leaf.classes:
                 hits = [
-                    part[:, i : i + 1] == torch.arange(low, low + count, device=x.device)
+                    part[:, i : i + 1] == torch.arange(low, low + count, device=part.device)
                     for i, (low, count) in enumerate(leaf.classes)
                 ]
                 prepared[leaf.name] = torch.cat(hits, dim=1).float()

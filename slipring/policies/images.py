@@ -13,10 +13,10 @@ SMALLEST_MAP = 6
 
 
 def as_image(leaf: Column, values: Tensor) -> Tensor:
-    """A leaf's `[B, size]` values as `[B, channels, height, width]` in [0, 1]."""
+    """A batch of a leaf's values as `[B, channels, height, width]` in [0, 1]."""
     assert leaf.image_axis is not None and leaf.bounds is not None
     sides = leaf.image_axis + 1, leaf.image_axis + 2
-    image = values.reshape(-1, *leaf.shape).movedim(sides, (-2, -1))
+    image = values.reshape(-1, *leaf.shape).float().movedim(sides, (-2, -1))
     height, width = image.shape[-2:]
     image, (low, high) = (
         image.reshape(-1, leaf.size // (height * width), height, width),

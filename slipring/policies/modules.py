@@ -1,6 +1,8 @@
 """An ordinary torch module as a pure function of named tensors."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -11,10 +13,22 @@ from slipring.data.tensors import Tensors
 
 # Starts the names of tensors that belong to a network and are not trained.
 FIXED = "fixed."
+_statistics: ContextVar[Tensors | None] = ContextVar("running statistics", default=None)
+
+
+@contextlib.contextmanager
+def training_mode() -> Iterator[Tensors]:
+    """Run modules in training mode meanwhile. Yields their buffers, filled in as they run."""
+    statistics: Tensors = {}
+    token = _statistics.set(statistics)
+    try:
+        yield statistics
+    finally:
+        _statistics.reset(token)
 
 
 class PureModule:
-    """Has `Mlp`'s interface. The module runs in eval mode and in float32."""
+    """A torch module with `Mlp`'s interface. It runs in float32, and by default in eval mode."""
 
     def __init__(
         self, name: str, build: Callable[[], nn.Module], example: Any, copies: int | None = None
@@ -56,15 +70,21 @@ class PureModule:
     def __call__(
         self, weights: Mapping[str, Tensor], x: Any, dtype: torch.dtype = torch.float32
     ) -> Tensor:
-        outputs = [
-            torch.func.functional_call(
-                self._module,
-                {k: weights[f"{mark}{prefix}.{k}"].to(t) for k, (mark, t) in self._kinds.items()},
-                (x,),
-            )
-            for prefix in self._prefixes
-        ]
+        outputs = [self._call(weights, x, prefix) for prefix in self._prefixes]
         return torch.stack(outputs) if self._stacked else outputs[0]
+
+    def _call(self, weights: Mapping[str, Tensor], x: Any, prefix: str) -> Tensor:
+        own = {k: weights[f"{mark}{prefix}.{k}"].to(t) for k, (mark, t) in self._kinds.items()}
+        if (statistics := _statistics.get()) is None:
+            return torch.func.functional_call(self._module, own, (x,))
+        # The module writes to its buffers, so it gets copies.
+        buffers = {key: own[key].clone() for key, _ in self._module.named_buffers()}
+        try:
+            output = torch.func.functional_call(self._module.train(), own | buffers, (x,))
+        finally:
+            self._module.eval()
+        statistics |= {f"{FIXED}{prefix}.{key}": value.float() for key, value in buffers.items()}
+        return output
 
 
 def _tensors_of(module: nn.Module) -> Tensors:

@@ -2,26 +2,33 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from slipring.configs import AlgoConfig, ConfigError
+from slipring.configs import ConfigError
 from slipring.configs.classes import import_class
+from slipring.configs.schema import NetworkConfig
 from slipring.data.layout import ObservationLayout
+from slipring.data.observations import Leaves, network_input
 from slipring.data.tensors import Tensors
+from slipring.policies.averaging import average
 from slipring.policies.encoder import Encoder
 from slipring.policies.mlp import Mlp
-from slipring.policies.modules import FIXED, PureModule
+from slipring.policies.modules import FIXED, PureModule, training_mode
 
 
 class Network:
-    """Holds no tensors. Those that it trains have names that start with `{name}.`."""
+    """An encoder and a head, as pure functions of named weights.
+
+    Holds no tensors. Those that it trains have names that start with `{name}.`.
+    """
 
     def __init__(
         self,
         name: str,
-        config: AlgoConfig,
+        config: NetworkConfig,
         layout: ObservationLayout,
         *,
         outputs: int,
@@ -33,7 +40,8 @@ class Network:
         self.name = name
         selection = layout.critic if critic else layout.actor
         self._columns = layout.columns(selection)
-        self.encode = Encoder(name, [layout.leaves[index] for index in selection], config)
+        self._leaves = [layout.leaves[index] for index in selection]
+        self.encode = Encoder(name, self._leaves, config)
         inputs = self.encode.outputs + extra_inputs
         hidden = (config.critic_hidden_sizes if critic else None) or config.hidden_sizes
         self.head: Mlp | PureModule
@@ -60,8 +68,10 @@ class Network:
         prefixes = (f"{self.name}.", f"{self.name}_input.", f"{FIXED}{self.name}.")
         return {name: tensor for name, tensor in state.items() if name.startswith(prefixes)}
 
-    def select(self, observations: Tensor) -> Tensor:
-        """Its own columns, from those of every leaf."""
+    def select(self, observations: Tensor | Leaves) -> Any:
+        """The part of a batch's observations that this network sees."""
+        if isinstance(observations, Leaves):
+            return network_input(self._leaves, [observations[leaf.name] for leaf in self._leaves])
         return torch.cat([observations[:, part] for part in self._columns], dim=1)
 
     def observe(self, state: Mapping[str, Tensor], observations: Tensor, step: Tensor) -> Tensors:
@@ -75,9 +85,25 @@ class Network:
         *extra: Tensor,
         dtype: torch.dtype = torch.float32,
     ) -> Tensor:
-        """From its own raw columns to `[B, outputs]`, or `[copies, B, outputs]`."""
+        """From the observations that it sees to `[B, outputs]`, or `[copies, B, outputs]`."""
         features = self.encode(weights, seen)
         return self.head(weights, torch.cat([features, *extra], 1) if extra else features, dtype)
+
+    def training_pass(
+        self,
+        weights: Mapping[str, Tensor],
+        seen: Tensor,
+        *extra: Tensor,
+        dtype: torch.dtype = torch.float32,
+    ) -> tuple[Tensor, Tensors]:
+        """A pass with its torch modules in training mode, as batch norm needs.
+
+        Returns the outputs, and the modules' new running statistics for the update to return.
+        """
+        with training_mode() as statistics:
+            outputs = self(weights, seen, *extra, dtype=dtype)
+        means = average(list(statistics.values())) if statistics else []
+        return outputs, dict(zip(statistics, means, strict=True))
 
 
 def _own_head(

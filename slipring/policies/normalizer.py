@@ -16,7 +16,10 @@ LIMIT = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class Normalizer:
-    """Scales `[B, size]` inputs to zero mean and unit variance; the identity when not enabled."""
+    """A running observation normaliser.
+
+    Scales `[B, size]` inputs to zero mean and unit variance; the identity when not enabled.
+    """
 
     name: str
     size: int

@@ -1,35 +1,30 @@
 """A trained actor, as users and evaluation call it."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from slipring.data.arrays import arrays_on
-from slipring.data.layout import CANDIDATES, UNAVAILABLE, Column, ObservationLayout
-from slipring.data.observations import flatten_leaves
-from slipring.policies.actions import ActionBounds, Actions
+from slipring.data.devices import arrays_on
+from slipring.data.layout import CANDIDATES, UNAVAILABLE, Column, convert_action_info
+from slipring.policies.spec import PolicySpec
 
 
 class Policy:
-    """On the CPU: raw batched observations in, the environment's actions out."""
+    """A trained actor on the CPU: raw batched observations in, the environment's actions out.
 
-    def __init__(
-        self,
-        act: Callable[..., Tensor],
-        weights: Mapping[str, Tensor],
-        layout: ObservationLayout,
-        actions: Actions,
-        noise_size: int = 0,
-    ) -> None:
-        self._act, self._weights, self._noise_size = act, weights, noise_size
-        self.leaves = [layout.leaves[index] for index in layout.actor]
-        self.action_info, self.actions = layout.action_info, actions
+    One that has a carry keeps it from call to call, a row for each row of the batch.
+    """
+
+    def __init__(self, spec: PolicySpec, weights: Mapping[str, Tensor]) -> None:
+        self.spec, self._weights, layout = spec, weights, spec.requests.layout
+        self.leaves, self.action_info = spec.requests.leaves, layout.action_info
         self.mask_leaf = None if layout.mask_leaf is None else layout.leaves[layout.mask_leaf]
-        self._to_env = actions.mapping(arrays_on("cpu:0"))
+        self._to_env = spec.actions.mapping(arrays_on("cpu:0"))
+        self._carry: Tensor | None = None
 
     def __call__(
         self,
@@ -59,36 +54,55 @@ class Policy:
             if value is None:
                 raise TypeError(f"this policy needs {name}=, as the environment's info gives it")
             value = _batch(name, column, value)
-            action_info[column.name] = value == 0 if column.name == UNAVAILABLE else value.float()
+            action_info[column.name] = convert_action_info(column.name, value.float())
         if extra := [name for name, value in offered.values() if value is not None]:
             raise TypeError(f"this policy was trained without {extra[0]}")
-        noise = None if deterministic else torch.randn(len(leaves[0]), self._noise_size)
-        with torch.no_grad():
-            actions = self.decide(leaves, action_info, noise)
+        noise = (
+            None if deterministic else torch.randn(len(leaves[0]), self.spec.requests.noise_size)
+        )
+        actions = self._step(leaves, action_info, noise)
         return actions.to(given[0].device) if torch.is_tensor(given[0]) else actions.numpy()
+
+    def reset(self, mask: Any = None) -> None:
+        """Forget the carry of the rows in `mask`, whose episodes begin anew, or of all."""
+        if mask is None or self._carry is None:
+            self._carry = None
+        else:
+            self._carry = self._carry.masked_fill(torch.as_tensor(mask).cpu().bool()[:, None], 0)
 
     def decide(
         self,
         leaves: Sequence[Tensor],
         action_info: Mapping[str, Tensor],
+        carry: Tensor | None,
         noise: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The environment's actions and the next carry, as one traceable function."""
+        answer = self.spec(self._weights, leaves, action_info, noise, carry)
+        return self._to_env(answer.action), answer.carry
+
+    def _step(
+        self, leaves: Sequence[Tensor], action_info: Mapping[str, Tensor], noise: Tensor | None
     ) -> Tensor:
-        """From the actor's leaves to the environment's actions, as one traceable function."""
-        return self._to_env(self._act(self._weights, flatten_leaves(leaves), noise, **action_info))
+        carry, rows = self._carry, len(leaves[0])
+        if carry is None:
+            carry = torch.zeros(rows, self.spec.answers.carry_size)
+        elif len(carry) != rows:
+            raise ValueError(f"this policy remembers {len(carry)} rows, not {rows}; call reset()")
+        with torch.no_grad():
+            actions, self._carry = self.decide(leaves, action_info, carry, noise)
+        return actions
 
     def in_float32(self) -> "Policy":
         """This policy, with float32 actions where the space has float64."""
-        policy = copy.copy(self)
-        if isinstance(self.actions, ActionBounds):
-            policy._to_env = self.actions.in_float32().mapping(arrays_on("cpu:0"))
-        return policy
+        spec = dataclasses.replace(self.spec, actions=self.spec.actions.in_float32())
+        return Policy(spec, self._weights)
 
     def on_packed(self, packed: np.ndarray) -> np.ndarray:
-        """The best guesses for packed observations."""
+        """Deterministic actions for packed observations."""
         rows = torch.from_numpy(packed)
         action_info = {column.name: column.view(rows) for column in self.action_info}
-        with torch.no_grad():
-            return self.decide([leaf.view(rows) for leaf in self.leaves], action_info).numpy()
+        return self._step([leaf.view(rows) for leaf in self.leaves], action_info, None).numpy()
 
 
 def _pick(leaf: Column, observations: Any) -> Any:

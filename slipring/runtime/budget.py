@@ -1,26 +1,21 @@
 """The memory and the disk that a run will take, checked before any is allocated."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 
+from slipring.configs import ConfigError
 from slipring.envs.backends import may_be_simulator
 from slipring.ipc import cuda_driver
 from slipring.ipc.linux import usable_memory
 from slipring.learner.frames import stored_bytes
 from slipring.learner.saver import KEEP_LATEST
-
-if TYPE_CHECKING:
-    from slipring.runtime.plan import Plan
+from slipring.runtime.plan import Plan
 
 # What a process takes before it holds any data, with and without torch.
 TORCH_PROCESS = 300 * 2**20
@@ -34,11 +29,39 @@ REPORTS = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class BudgetItem:
+    """One line of a budget."""
+
     name: str
     nbytes: int
     device: str
     # The config key that most changes it.
     key: str
+
+
+class Budget:
+    """What a plan will take of each device's memory and of the disk, and the room there is."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.items = _items(plan)
+        devices = sorted({item.device for item in self.items} - {DISK})
+        self.room = {device: memory_of(device) for device in devices}
+        self.room[DISK] = _disk_room(plan.config.training.run_dir)
+
+    def on(self, device: str) -> list[BudgetItem]:
+        return [item for item in self.items if item.device == device]
+
+    def check(self) -> None:
+        """Raises `ConfigError` where the room is too little, naming the key to change."""
+        for device, room in self.room.items():
+            if (total := sum(item.nbytes for item in self.on(device))) > room:
+                largest = max(self.on(device), key=lambda item: item.nbytes)
+                has = size_text(room) + " free" * (device != "cpu")
+                advice = ", make room or move training.run_dir" * (device == DISK)
+                raise ConfigError(
+                    largest.key,
+                    f"the run needs {size_text(total)} on {device}, which has {has}; "
+                    f"{largest.name} takes {size_text(largest.nbytes)}, so lower this key{advice}",
+                )
 
 
 def memory_of(device: str) -> int:
@@ -54,37 +77,43 @@ def size_text(nbytes: int) -> str:
     return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:,.1f} MiB"
 
 
-def expenses(plan: Plan) -> tuple[BudgetItem, ...]:
+def _items(plan: Plan) -> list[BudgetItem]:
     """What this machine will hold. A cluster's nodes are not counted."""
     algo, training, settings = plan.config.algo, plan.config.training, plan.settings
-    placement, width, learners = plan.placement, plan.schema.nbytes, len(plan.learner_devices)
+    placement, width, learners = (
+        plan.placement,
+        plan.schema.nbytes,
+        len(plan.topology.learner_devices),
+    )
     replay = algo.replay_capacity * width
-    if plan.frame_reach:
-        replay = stored_bytes(algo.replay_capacity, plan.schema, plan.frame_reach)
+    if plan.learner.updater.frame_reach:
+        replay = stored_bytes(algo.replay_capacity, plan.schema, plan.learner.updater.frame_reach)
     replay += 5 * algo.replay_capacity * algo.prioritized
     networks, size = plan.algorithm.memory(0), settings.batch_size // learners
     batch = plan.algorithm.memory(size) - networks + size * width
     rows = []
-    for device in plan.learner_devices:
+    for device in plan.topology.learner_devices:
         rows += [
             ("the replay", replay // learners, device, "algo.replay_capacity"),
             ("the networks' state", networks, device, "algo.hidden_sizes"),
             ("one update", batch, device, "algo.batch_size"),
         ]
     slot_rows = settings.replay_ingress_slot_rows
-    if plan.node_cpus:
-        slot_rows = min(slot_rows, -(-algo.num_envs // plan.num_collectors))
-    ingress = plan.num_collectors * settings.replay_ingress_depth * slot_rows * width
+    if plan.topology.node_cpus:
+        slot_rows = min(slot_rows, -(-algo.num_envs // plan.topology.num_collectors))
+    ingress = plan.topology.num_collectors * settings.replay_ingress_depth * slot_rows * width
     rows.append(
         ("the ingress", ingress, placement.ring_device, "training.replay_ingress_slot_rows")
     )
-    collectors = 0 if plan.node_cpus else plan.num_collectors
+    collectors = plan.topology.local_collectors
     if collectors:
         where = "cpu" if placement.env_device == "cpu" else placement.ring_device
         rows.append(
             ("collectors' data", algo.num_envs * (algo.n_step + 3) * width, where, "algo.num_envs")
         )
-    with_torch = 1 + learners + (plan.inference_host != "thread") + bool(training.eval_interval)
+    with_torch = (
+        1 + learners + (plan.topology.inference_host != "thread") + bool(training.eval_interval)
+    )
     code = with_torch * TORCH_PROCESS + collectors * PLAIN_PROCESS
     if plan.source.components or {placement.ring_device, placement.env_device} != {"cpu"}:
         code += collectors * (TORCH_PROCESS - PLAIN_PROCESS)
@@ -103,7 +132,7 @@ def expenses(plan: Plan) -> tuple[BudgetItem, ...]:
             "algo.hidden_sizes",
         ),
     ]
-    return tuple(BudgetItem(name=n, nbytes=b, device=d, key=k) for n, b, d, k in rows)
+    return [BudgetItem(name=n, nbytes=b, device=d, key=k) for n, b, d, k in rows]
 
 
 def _contexts(plan: Plan, collectors: int) -> Counter[str]:
@@ -113,18 +142,12 @@ def _contexts(plan: Plan, collectors: int) -> Counter[str]:
     # A collector takes its ring's GPU as the current one.
     stepped_on = ring if placement.env_device == "cuda" and ring != "cpu" else env
     processes = [{ring, "cpu" if may_be_simulator(plan.config.env) else env}]
-    processes += [{device} for device in plan.learner_devices]
-    processes += [{placement.server_device}] * (plan.inference_host == "process")
+    processes += [{device} for device in plan.topology.learner_devices]
+    processes += [{placement.server_device}] * (plan.topology.inference_host == "process")
     processes += [{stepped_on, ring}] * collectors + [{env}] * bool(training.eval_interval)
     if training.mode == "serial":
         processes = [set().union(*processes)]
     return Counter(device for used in processes for device in sorted(used - {"cpu"}))
-
-
-def room_for(expenses: Sequence[BudgetItem], run_dir: str | None) -> dict[str, int]:
-    """The bytes that each device offers, and the disk."""
-    devices = sorted({expense.device for expense in expenses} - {DISK})
-    return {device: memory_of(device) for device in devices} | {DISK: _disk_room(run_dir)}
 
 
 def _disk_room(run_dir: str | None) -> int:
@@ -134,18 +157,3 @@ def _disk_room(run_dir: str | None) -> int:
     with contextlib.suppress(OSError):
         return free + sum(file.stat().st_size for file in path.glob("checkpoints/*/*"))
     return free
-
-
-def overdraft(expenses: Sequence[BudgetItem], room: Mapping[str, int]) -> tuple[str, str] | None:
-    """Where the room is too little: the key to change, and why."""
-    for device, offered in room.items():
-        here = [expense for expense in expenses if expense.device == device]
-        if (total := sum(expense.nbytes for expense in here)) > offered:
-            largest = max(here, key=lambda expense: expense.nbytes)
-            has = size_text(offered) + " free" * (device != "cpu")
-            advice = "lower this key" + ", make room or move training.run_dir" * (device == DISK)
-            return largest.key, (
-                f"the run needs {size_text(total)} on {device}, which has {has}; "
-                f"{largest.name} takes {size_text(largest.nbytes)}, so {advice}"
-            )
-    return None

@@ -7,22 +7,25 @@ from importlib.metadata import version
 from typing import Any
 
 from slipring.health.workers import HOST
-from slipring.runtime.budget import DISK, size_text
+from slipring.runtime.budget import DISK, Budget, size_text
 from slipring.runtime.plan import Plan
 from slipring.version import __version__
 
 
-def as_json(plan: Plan) -> dict[str, Any]:
+def as_json(plan: Plan, budget: Budget) -> dict[str, Any]:
+    """The content of `run_config.json`."""
     libraries = {name: version(name) for name in ("torch", "numpy", "gymnasium")}
-    resolved = ("precision", "compile", "num_collectors", "learner_threads", "inference_host")
+    resolved = {"precision": plan.precision, "compile": plan.learner.compile}
+    for name in ("num_collectors", "learner_threads", "inference_host"):
+        resolved[name] = getattr(plan.topology, name)
     return {
-        **plan.stored(),
+        **plan.learner.stored,
         "launcher": {"host": HOST, "pid": os.getpid()},
         "settings": plan.settings.manifest(),
         "placement": dataclasses.asdict(plan.placement),
-        "resolved": {name: getattr(plan, name) for name in resolved},
-        "memory_budget": [dataclasses.asdict(e) for e in plan.budget if e.device != DISK],
-        "disk_budget": [dataclasses.asdict(e) for e in plan.budget if e.device == DISK],
+        "resolved": resolved,
+        "memory_budget": [dataclasses.asdict(e) for e in budget.items if e.device != DISK],
+        "disk_budget": [dataclasses.asdict(e) for e in budget.on(DISK)],
         "versions": {
             "slipring": __version__,
             "python": platform.python_version(),
@@ -30,31 +33,38 @@ def as_json(plan: Plan) -> dict[str, Any]:
         },
         "hardware": {
             "platform": platform.platform(),
-            "cores": plan.cores,
-            "memory_bytes": {k: size for k, size in plan.memory.items() if k != DISK},
+            "cores": plan.topology.cores,
+            "memory_bytes": {k: size for k, size in budget.room.items() if k != DISK},
         },
     }
 
 
 def headline(plan: Plan) -> str:
-    config, collectors = plan.config, plan.num_collectors
-    places = f"on {collectors} node" if plan.node_cpus else f"in {collectors} collector"
+    """A plan in one line."""
+    config, collectors = plan.config, plan.topology.num_collectors
+    places = f"on {collectors} node" if plan.topology.node_cpus else f"in {collectors} collector"
     learners = (
-        "learner" if len(plan.learner_devices) == 1 else f"{len(plan.learner_devices)} learners"
+        "learner"
+        if len(plan.topology.learner_devices) == 1
+        else f"{len(plan.topology.learner_devices)} learners"
     )
     return (
         f"{config.algo.name} on {config.env.id or config.env.factory}: {config.algo.num_envs} "
         f"environments {places}{'s' * (collectors > 1)}, {learners} on "
         f"{plan.placement.learner_device} ({plan.precision}, "
-        f"{'compiled' if plan.compile else 'eager'}, {config.training.mode})"
+        f"{'compiled' if plan.learner.compile else 'eager'}, {config.training.mode})"
     )
 
 
-def as_text(plan: Plan) -> str:
+def as_text(plan: Plan, budget: Budget) -> str:
+    """The output of `--dry-run`."""
     layout, placement = plan.schema.layout, plan.placement
-    server = f"a {plan.inference_host} on {placement.server_device}"
-    lines = [headline(plan), f"  inference: {'on each node' if plan.node_cpus else server}"]
-    lines += [f"  learner threads: {plan.learner_threads} of {plan.cores} cores"]
+    server = f"a {plan.topology.inference_host} on {placement.server_device}"
+    lines = [
+        headline(plan),
+        f"  inference: {'on each node' if plan.topology.node_cpus else server}",
+    ]
+    lines += [f"  learner threads: {plan.topology.learner_threads} of {plan.topology.cores} cores"]
     lines += [f"  copy in {copy}" for copy in placement.copies]
     lines += ["", f"Observations, in rows of {plan.schema.nbytes} bytes"]
     for index, leaf in enumerate(layout.leaves):
@@ -63,15 +73,16 @@ def as_text(plan: Plan) -> str:
             f"  {leaf.name}: {leaf.dtype}{list(leaf.shape)}, {' and '.join(users) or 'unused'}"
         ]
     lines += [
-        f"  {offer.name} actions: {offer.dtype}{list(offer.shape)}" for offer in layout.action_info
+        f"  {column.name} actions: {column.dtype}{list(column.shape)}"
+        for column in layout.action_info
     ]
     lines += [f"  {name}: not an array, ignored" for name in plan.source.ignored]
     lines += ["", "Settings"]
     for setting in plan.settings.origins:
         origin = " (default)" if setting.configured is None else ""
         lines += [f"  {setting.key}: {setting.effective:,}{origin}"]
-    for device, offered in plan.memory.items():
-        here = [expense for expense in plan.budget if expense.device == device]
+    for device, offered in budget.room.items():
+        here = budget.on(device)
         total = size_text(sum(expense.nbytes for expense in here))
         title = "Disk budget" if device == DISK else f"Memory budget on {device}"
         lines += ["", f"{title}: {total} of {size_text(offered)}"]

@@ -7,18 +7,20 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 from slipring.configs import Config
-from slipring.configs.loader import Overrides, Source, blame, load_config
+from slipring.configs.loader import Overrides, Source, blame
 from slipring.envs.seeds import GlobalGenerators
 from slipring.ipc.process_tree import ProcessTree
 from slipring.runtime import describe, topology
-from slipring.runtime.jobs import Jobs
-from slipring.runtime.monitor import Monitor
+from slipring.runtime.budget import Budget
+from slipring.runtime.jobs import Jobs, Machine
 from slipring.runtime.outcome import Outcome
 from slipring.runtime.plan import make_plan
-from slipring.runtime.serial import SerialRun
+from slipring.runtime.reporter import Reporter
+from slipring.runtime.serial import run_serially
 from slipring.runtime.supervisor import Supervisor
 from slipring.storage import checkpoints, stored_env
 from slipring.storage.resume import check_fits, trained_layout
+from slipring.storage.run_config import load_run_config
 from slipring.storage.run_directory import RunDirectory
 
 
@@ -36,12 +38,13 @@ class RunFailed(RuntimeError):  # noqa: N818
 def launch(config: Source, overrides: Overrides = (), *, resume: bool = False) -> dict[str, Any]:
     """Train, and return the summary.
 
-    `config` is a preset's name, a path, a `Config` or a mapping; `overrides` are `key=value`
-    strings, or a dict. Raises `ConfigError` before anything starts, and `RunFailed` if training
-    fails. A signal first saves the run and then has its usual effect, so Ctrl-C ends a sweep too.
+    `config` is a preset's name, a file, a run directory, a `Config` or a mapping; `overrides` are
+    `key=value` strings, or a dict. Raises `ConfigError` before anything starts, and `RunFailed` if
+    training fails. A signal first saves the run and then has its usual effect, so Ctrl-C ends a
+    sweep too.
     """
     with blame(config, overrides):
-        summary = train(load_config(config, overrides), resume=resume)
+        summary = train(load_run_config(config, overrides, resume=resume), resume=resume)
     if summary["signal"]:
         signal.raise_signal(summary["signal"])
     if summary["error"]:
@@ -61,34 +64,35 @@ def train(config: Config, *, resume: bool) -> dict[str, Any]:
         tree = stack.enter_context(contextlib.closing(ProcessTree()))
         with tree.adopting_children():
             plan = make_plan(config, trained_layout(config, resume=resume))
+        (budget := Budget(plan)).check()
         files, serial = stored_env.files_of(plan.source), config.training.mode == "serial"
-        processes = 0 if plan.node_cpus else plan.num_collectors
-        stack.enter_context(topology.open_files_for(processes + len(plan.learner_devices) + 2))
+        processes = plan.topology.local_collectors + len(plan.topology.learner_devices) + 2
+        stack.enter_context(topology.open_files_for(processes))
         stack.enter_context(outcome.catching_signals())
         run_dir = stack.enter_context(contextlib.closing(RunDirectory(config, resume=resume)))
-        check_fits(plan.stored(), run_dir.path)
-        if plan.initial_replay and not checkpoints.folders(run_dir.path):
+        check_fits(plan.learner.stored, run_dir.path)
+        if (initial := plan.learner.initial_replay) and not checkpoints.folders(run_dir.path):
             # Now, so that rows which do not fit are a config error.
-            plan.initial_replay.rows()
+            initial.rows()
         channels = stack.enter_context(contextlib.closing(plan.allocate()))
-        run_dir.begin(describe.as_json(plan), files)
-        monitor = Monitor(run_dir, channels, plan.config, describe.headline(plan), began)
-        monitor.notice(describe.headline(plan))
-        if config.training.compile == "auto" and not plan.compile:
-            monitor.notice("No C++ compiler was found. With one, updates are about twice as fast.")
+        run_dir.begin(describe.as_json(plan, budget), files)
+        reporter = Reporter(run_dir, channels, plan.config, describe.headline(plan), began)
+        reporter.notice(describe.headline(plan))
+        if config.training.compile == "auto" and not plan.learner.compile:
+            reporter.notice("No C++ compiler was found. With one, updates are about twice as fast.")
         for name in plan.source.ignored:
-            monitor.notice(f"Observation {name!r} is not an array, so no network reads it.")
-        jobs = Jobs(plan, channels, run_dir.path, run_dir.launch)
+            reporter.notice(f"Observation {name!r} is not an array, so no network reads it.")
+        jobs = Jobs(plan, channels, Machine(launch=run_dir.launch, run_dir=run_dir.path))
         try:
             if serial:
-                SerialRun(plan, channels, jobs, monitor, outcome).run(tree)
+                run_serially(plan, channels, jobs, reporter, outcome, tree)
             else:
-                Supervisor(plan, channels, jobs, monitor, outcome, tree).run()
+                Supervisor(plan, channels, jobs, reporter, outcome, tree).run()
         except KeyboardInterrupt:
-            monitor.notice("Stopped at once; the last checkpoint stands.")
+            reporter.notice("Stopped at once; the last checkpoint stands.")
         except BaseException as error:
             outcome.fail(f"the supervisor raised {error!r}")
             raise
         finally:
-            summary = monitor.finish(outcome)
+            summary = reporter.finish(outcome)
     return summary

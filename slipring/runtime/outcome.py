@@ -12,6 +12,8 @@ from slipring.ipc.linux import STOP_SIGNALS
 
 
 class Outcome:
+    """The signal or error, if any, that cuts a run short."""
+
     def __init__(self) -> None:
         self.signal: int | None = None
         self.error: str | None = None

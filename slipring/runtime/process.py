@@ -23,6 +23,8 @@ SPIN_COUNT = 10_000
 
 
 class Process:
+    """A spawned process that runs `jobs`, in a process group of its own."""
+
     def __init__(
         self, jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path | None
     ) -> None:

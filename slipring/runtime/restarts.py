@@ -27,7 +27,7 @@ _GRACE_S = {"first step": 600.0, "closing": 30.0, "ended": 30.0}
 
 @dataclass(kw_only=True)
 class RestartPolicy:
-    """One process's history, through all its lives."""
+    """The time-outs and restart budget of one process, through all its lives."""
 
     max_restarts: int
     hang_timeout_s: float | str

@@ -7,6 +7,8 @@ from slipring.ipc.ingress import IngressRing
 
 
 class StepLedger:
+    """The count of a run's environment steps, and of those that were skipped or lost."""
+
     def __init__(
         self, rings: Sequence[IngressRing], earlier: Mapping[str, Any], rows_saved: int
     ) -> None:
@@ -25,6 +27,10 @@ class StepLedger:
         counts = self._rings[index].counts()
         unpublished = counts.steps_taken - counts.rows_skipped - counts.rows_published
         self._lost_by_collector[index] = unpublished
+
+    def close_collectors(self) -> None:
+        for index in range(len(self._rings)):
+            self.close_collector(index)
 
     def restore_learner(self, rows_saved: int, rows_released: int) -> None:
         """A learner starts from `rows_saved`, after this launch's rings gave out so many."""

@@ -1,15 +1,19 @@
-"""What `auto` means on this machine: device, precision, compiler, collectors and threads."""
+"""Where a run's workers go, and what `auto` means on this machine."""
 
 import contextlib
 import os
 import resource
 import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import psutil
 import torch
 
-from slipring.configs import ConfigError, TrainingConfig
+from slipring.compiling.torch_internals import has_native_bf16
+from slipring.configs import Config, ConfigError, TrainingConfig
+from slipring.ipc.linux import usable_cores
+from slipring.runtime.cluster.survey import choose_nodes
 
 # Multiplications in an update that make one more thread worth its barriers.
 WORK_A_THREAD = 20_000_000
@@ -19,8 +23,58 @@ LEARNER_BOUND_WORK = 16_000_000
 FILES_A_PROCESS, SPARE_FILES = 4, 64
 
 
+@dataclass(frozen=True, kw_only=True)
+class Topology:
+    """How many workers of each role a run has, and where: on this machine, or on a cluster."""
+
+    cores: int
+    # On a cluster these are nodes, each of which is one collector to the learner.
+    num_collectors: int
+    # What each node takes; None without a cluster.
+    node_cpus: int | None
+    # The most environments that one collector process has.
+    envs_per_process: int
+    learner_devices: tuple[str, ...]
+    learner_threads: int
+    # A `process`, a `thread` of the learner, or the cluster's `nodes`.
+    inference_host: str
+
+    @property
+    def local_collectors(self) -> int:
+        return 0 if self.node_cpus else self.num_collectors
+
+
+def make_topology(
+    config: Config, devices: tuple[str, ...], env_device: str, work: int, updates_per_step: int
+) -> Topology:
+    """The topology of a config on this machine.
+
+    `work` is the multiplications in an update.
+    """
+    training, envs, cores = config.training, config.algo.num_envs, usable_cores()
+    host, node_cpus, processes = training.inference_host, None, 1
+    if config.cluster.address:
+        (collectors, node_cpus), host = choose_nodes(config.cluster, envs), "nodes"
+        processes = node_collectors(training, -(-envs // collectors), node_cpus)
+    else:
+        collectors = num_collectors(training, envs, cores, env_device)
+    if host == "auto":
+        host = "process" if devices[0] == "cpu" else "thread"
+    local = 0 if node_cpus else collectors
+    threads = learner_threads(cores, local, devices[0], work, updates_per_step / envs)
+    return Topology(
+        cores=cores,
+        num_collectors=collectors,
+        node_cpus=node_cpus,
+        envs_per_process=-(-envs // (collectors * processes)),
+        learner_devices=devices,
+        learner_threads=max(1, threads // len(devices)),
+        inference_host=host,
+    )
+
+
 def learner_devices(training: TrainingConfig) -> tuple[str, ...]:
-    """One for each learner. On GPUs they take one each, from the one named on."""
+    """The device of each learner. On GPUs they take one each, from the one named on."""
     count = training.num_learners
     gpus = 0 if training.device == "cpu" else torch.cuda.device_count()
     if training.device == "cpu" or (
@@ -39,17 +93,16 @@ def learner_devices(training: TrainingConfig) -> tuple[str, ...]:
 
 
 def precision(training: TrainingConfig, device: str) -> str:
-    """bf16 only where it is native: emulated, it is slower than fp32."""
+    """The update's precision. Auto is bf16 only where that is native, since emulated it is slow."""
     if training.precision != "auto":
         return training.precision
     if device != "cpu":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
-    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return "bf16" if native else "fp32"
+    return "bf16" if has_native_bf16() else "fp32"
 
 
 def compiles(training: TrainingConfig, device: str) -> bool:
-    """Whether to try. A GPU needs no C++ compiler: Triton builds its kernels, and capture none."""
+    """Whether to try compiling. A GPU needs no C++ compiler, since Triton builds its kernels."""
     if device != "cpu":
         return training.compile is not False
     compiler = os.environ.get("CXX", "g++")
@@ -75,7 +128,7 @@ def num_collectors(training: TrainingConfig, num_envs: int, cores: int, env_devi
 
 
 def node_collectors(training: TrainingConfig, envs: int, cores: int) -> int:
-    """A node takes as many of `training.num_collectors` as it has environments for."""
+    """A node's collectors: as many of `training.num_collectors` as it has environments for."""
     if isinstance(training.num_collectors, int):
         return min(training.num_collectors, envs)
     return num_collectors(training, envs, cores, "cpu")

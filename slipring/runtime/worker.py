@@ -12,14 +12,17 @@ from typing import Any, Protocol
 import cloudpickle
 
 from slipring.health.trace import Spans
+from slipring.ipc.assignment import Assignment
 from slipring.ipc.channels import Channels
-from slipring.ipc.control import Report
 from slipring.ipc.linux import Doorbell
+from slipring.ipc.records import Failure, Heartbeat, Report, StateChange
 
 HEARTBEAT_S = 0.5
 
 
 class Worker(Protocol):
+    """A collector, server, learner, evaluator or relay, as the loop that drives it sees it."""
+
     @property
     def state(self) -> str: ...
     @property
@@ -42,25 +45,28 @@ class Worker(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Builder:
-    """Calls `worker(part, channels, report)`.
+    """A worker's constructor and its arguments, which can be sent to another process.
 
-    `part` travels by cloudpickle, so that an environment or an algorithm defined in a script goes
+    `spec` travels by cloudpickle, so that an environment or an algorithm defined in a script goes
     by value. It also leaves two threads of one process with no object in common.
     """
 
     worker: Callable[..., Worker]
-    part: Any
+    spec: Any
+    life: Assignment
     channels: Channels
 
     def __call__(self, report: Report) -> Worker:
-        return self.worker(self.part, self.channels, report)
+        return self.worker(self.spec, self.life, self.channels, report)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.worker, cloudpickle.dumps(self.part), self.channels)
+        return _rebuild, (self.worker, cloudpickle.dumps(self.spec), self.life, self.channels)
 
 
-def _rebuild(worker: Callable[..., Worker], part: bytes, channels: Channels) -> Builder:
-    return Builder(worker, pickle.loads(part), channels)
+def _rebuild(
+    worker: Callable[..., Worker], spec: bytes, life: Assignment, channels: Channels
+) -> Builder:
+    return Builder(worker, pickle.loads(spec), life, channels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +85,11 @@ class Job:
 
     def report_failure(self, report: Report, error: BaseException) -> None:
         trace = "".join(traceback.format_exception(error))
-        report("failed", traceback=trace[-20_000:], fatal=isinstance(error, self.fatal))
+        report(Failure(traceback=trace[-20_000:], fatal=isinstance(error, self.fatal)))
 
 
 class WorkerLoop:
-    """Steps a worker, and reports on it. The reports are its heartbeat."""
+    """The loop around one worker, which steps it and sends its heartbeats."""
 
     def __init__(self, job: Job, report: Report) -> None:
         """Builds the worker."""
@@ -121,20 +127,20 @@ class WorkerLoop:
 
     def close(self) -> None:
         self._beat()
-        self._report("state", state="closing")
+        self._report(StateChange("closing"))
         self.worker.close()
-        self._report("state", state="ended")
+        self._report(StateChange("ended"))
 
     def _beat(self) -> None:
         now, self._state = time.monotonic(), self.worker.state
-        self._report(
-            "status",
+        beat = Heartbeat(
             state=self._state,
             seconds=now - self._since,
             waits=dict(self._waits),
             slowest_step_s=self._slowest,
             stats=self.worker.stats(),
         )
+        self._report(beat)
         self._since = now
         self._waits.clear()
         if self._spans:

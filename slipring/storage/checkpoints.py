@@ -26,13 +26,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.torch
 import torch
-import yaml
 
-from slipring.configs.schema import Config, build_config, dotted_values
+from slipring.configs.schema import Config, build_config
 from slipring.data.progress import Progress
 from slipring.data.schema import RowSchema
 from slipring.data.tensors import Tensors
-from slipring.policies.actions import Actions, actions_from_json
+from slipring.policies.actions import ActionSpec
+from slipring.storage.config_migrations import config_values
 from slipring.storage.migrations import migrate
 
 FORMAT_VERSION = 3
@@ -68,6 +68,8 @@ class Span(NamedTuple):
 
 
 class Checkpoint:
+    """One saved checkpoint, with its manifest migrated to the current format."""
+
     def __init__(self, folder: Path) -> None:
         """Reads and verifies the manifest."""
         self.folder = folder
@@ -86,14 +88,11 @@ class Checkpoint:
 
     @property
     def config(self) -> Config:
-        """Keys that came after it was saved have their defaults."""
-        return build_config(
-            dotted_values(self.manifest["config"]) | yaml.safe_load(self.manifest["kwargs"])
-        )
+        return build_config(config_values(self.manifest))
 
     @property
-    def actions(self) -> Actions:
-        return actions_from_json(self.manifest["actions"])
+    def actions(self) -> ActionSpec:
+        return ActionSpec.from_json(self.manifest["actions"])
 
     def state(self) -> Tensors:
         path = self.folder / "state.safetensors"
@@ -139,6 +138,7 @@ def _read_manifest(folder: Path) -> bytes:
 
 
 def next_name(root: Path) -> str:
+    """The name of the next checkpoint in `root`."""
     return f"{max((int(folder.name) for folder in _numbered(root)), default=0) + 1:06}"
 
 
@@ -175,6 +175,7 @@ def commit(
 
 
 def keep_only(root: Path, kept: Collection[Path]) -> None:
+    """Delete the numbered checkpoints in `root` that are not `kept`."""
     for folder in _numbered(root):
         if folder not in kept:
             # Renamed first, so that a kill cannot leave half a checkpoint under a number.
@@ -184,6 +185,7 @@ def keep_only(root: Path, kept: Collection[Path]) -> None:
 
 
 def sync(*paths: Path) -> None:
+    """Flush these files and folders to the disk."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -232,7 +234,10 @@ def readable(
 
 
 def best_first(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """By mean return, those that rest on enough episodes first. Equals keep their order."""
+    """Checkpoints by mean return, those that rest on enough episodes first.
+
+    Equals keep their order.
+    """
 
     def rank(checkpoint: Checkpoint) -> tuple[bool, float]:
         mean = checkpoint.progress.mean_return
@@ -244,6 +249,7 @@ def best_first(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
 def with_state(
     checkpoints: Iterator[Checkpoint] | Sequence[Checkpoint], warn: Callable[[str], None]
 ) -> Iterator[tuple[Checkpoint, Tensors]]:
+    """Those of `checkpoints` whose tensors are intact, each with them."""
     for checkpoint in checkpoints:
         try:
             state = checkpoint.state()
@@ -254,4 +260,5 @@ def with_state(
 
 
 def none_usable(run_dir: Path) -> CheckpointError:
+    """The error for a run with no intact checkpoint."""
     return CheckpointError(f"{run_dir} holds no intact checkpoint")

@@ -8,23 +8,25 @@ import safetensors
 import torch
 
 from slipring.configs import Config, ConfigError
-from slipring.data.fields import FIELDS, OBSERVATION
+from slipring.data.fields import OBSERVED, RowField, Source
 from slipring.data.schema import RowSchema
 from slipring.data.transitions import TransitionBatch
-from slipring.policies.actions import ActionChoices, Actions
+from slipring.policies.actions import ActionSpec
 from slipring.storage import checkpoints
 from slipring.storage.loading import load_replay
 
 
 @dataclass(frozen=True, kw_only=True)
 class InitialReplay:
+    """The rows that `training.initial_replay` names."""
+
     path: Path
     config: Config
     schema: RowSchema
-    actions: Actions
+    actions: ActionSpec
 
     @classmethod
-    def of(cls, config: Config, schema: RowSchema, actions: Actions) -> Self | None:
+    def of(cls, config: Config, schema: RowSchema, actions: ActionSpec) -> Self | None:
         if (path := config.training.initial_replay) is None:
             return None
         return cls(
@@ -51,16 +53,17 @@ class InitialReplay:
         batch, earlier = load_replay(self.path), next(checkpoints.readable(self.path))
         if earlier.actions != self.actions:
             raise ValueError("its action space differs, so its actions would mean other things")
-        summed = earlier.config.algo.n_step > 1 or "cum_reward" in self.schema.fields
+        summed = earlier.config.algo.n_step > 1 or self.schema.fields_from(Source.EPISODE_SUM)
         if summed and earlier.config.algo.gamma != self.config.algo.gamma:
             raise ValueError(f"its rewards are summed with gamma {earlier.config.algo.gamma}")
         return batch
 
     def _pack(self, batch: TransitionBatch) -> torch.Tensor:
         rows = torch.zeros(len(batch), self.schema.nbytes, dtype=torch.uint8)
-        for name, view in self.schema.views(rows).items():
-            value = self._field(batch, name, view)
-            if FIELDS[name]["dtype"] != OBSERVATION:
+        for field in self.schema.fields:
+            name, view = field.name, self.schema.columns[field.name].view(rows)
+            value = self._value(batch, field, view)
+            if field.source not in OBSERVED:
                 _copy(name, view, value)
                 continue
             for leaf in self.schema.layout.leaves:
@@ -72,26 +75,28 @@ class InitialReplay:
         self._check_actions(batch.action)
         return rows
 
-    def _field(self, batch: TransitionBatch, name: str, view: torch.Tensor) -> Any:
-        """Its value, or the one that goes without saying."""
-        value = getattr(batch, name)
-        if name == "bootstrap_mask" and (value is None or value.shape != view.shape):
+    def _value(self, batch: TransitionBatch, field: RowField, view: torch.Tensor) -> Any:
+        """The batch's, or the one that goes without saying."""
+        value = dict(batch.items()).get(field.name)
+        if field.source is Source.BERNOULLI and (value is None or value.shape != view.shape):
             seed = torch.Generator().manual_seed(self.config.training.seed)
-            return torch.rand(view.shape, generator=seed) < self.config.algo.head_probability
+            return torch.rand(view.shape, generator=seed) < field.value
         if value is not None:
             return value
-        if name in ("time_diff", "weight"):
-            return torch.ones_like(view)
-        if name == "next_state" and batch.done.all():
+        if field.source in (Source.SPAN, Source.CONSTANT):
+            return torch.full_like(view, field.value)
+        if field.source is Source.NEXT_STATE and batch.done.all():
             return batch.state
-        raise ValueError(f"it has no {name}, which this algorithm needs")
+        raise ValueError(f"it has no {field.name}, which this algorithm needs")
 
-    def _check_actions(self, action: torch.Tensor) -> None:
-        if isinstance(self.actions, ActionChoices):
-            if not ((action >= 0) & (action < self.actions.count) & (action % 1 == 0)).all():
-                raise ValueError(f"actions must be indices from 0 to {self.actions.count - 1}")
-        elif not (action.abs() <= 1 + 1e-6).all():
-            raise ValueError("actions must be scaled from the action space to [-1, 1]")
+    def _check_actions(self, actions: torch.Tensor) -> None:
+        for part, columns in zip(self.actions.parts, self.actions.columns, strict=True):
+            action = actions[:, columns]
+            if part.count:
+                if not ((action >= 0) & (action < part.count) & (action % 1 == 0)).all():
+                    raise ValueError(f"actions must be indices from 0 to {part.count - 1}")
+            elif not (action.abs() <= 1 + 1e-6).all():
+                raise ValueError("actions must be scaled from the action space to [-1, 1]")
 
 
 def _copy(name: str, target: torch.Tensor, value: Any) -> None:

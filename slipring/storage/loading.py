@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 
 from slipring.algorithms import make_algorithm
+from slipring.algorithms.specs import policy_spec
 from slipring.data.observations import nest
 from slipring.data.transitions import TransitionBatch
 from slipring.policies.policy import Policy
@@ -23,6 +24,7 @@ def _warn(text: str) -> None:
 def open_policy(
     run_dir: str | os.PathLike[str], which: str
 ) -> tuple[checkpoints.Checkpoint, Policy]:
+    """The `latest` or `best` intact checkpoint of a run, and its policy."""
     if which not in ("latest", "best"):
         raise ValueError(f"checkpoint is 'latest' or 'best', got {which!r}")
     path = Path(run_dir).expanduser()
@@ -33,12 +35,8 @@ def open_policy(
             *checkpoints.best_first(found),
         ]
     for chosen, state in checkpoints.with_state(found, _warn):
-        layout, actions = chosen.schema.layout, chosen.actions
-        algorithm = make_algorithm(chosen.config.algo, layout, actions)
-        noise = algorithm.act_noise + algorithm.episode_noise
-        return chosen, Policy(
-            algorithm.act, algorithm.policy_weights(state), layout, actions, noise
-        )
+        algorithm = make_algorithm(chosen.config.algo, chosen.schema.layout, chosen.actions)
+        return chosen, Policy(policy_spec(algorithm), algorithm.policy_weights(state))
     raise checkpoints.none_usable(path)
 
 
@@ -58,4 +56,4 @@ def load_replay(run_dir: str | os.PathLike[str]) -> TransitionBatch:
         start += len(chunk)
     paths = [leaf.path for leaf in schema.layout.leaves]
     fields = schema.unpack(rows, lambda views: nest(dict(zip(paths, views, strict=True))))
-    return TransitionBatch(**{name: value.contiguous() for name, value in fields.items()})
+    return TransitionBatch.from_fields({name: value.contiguous() for name, value in fields.items()})

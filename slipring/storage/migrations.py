@@ -4,17 +4,36 @@ import statistics
 from typing import Any
 
 Manifest = dict[str, Any]
+# The source, type and key of each field that version 2 knew by its name alone.
+_FIELDS_OF_VERSION_2 = {
+    "state": ("state", "uint8", "reward"),
+    "next_state": ("next_state", "uint8", "reward"),
+    "action": ("action", "float32", "reward"),
+    "reward": ("window_sum", "float32", "reward"),
+    "done": ("terminated", "bool", "reward"),
+    "truncated": ("truncated", "bool", "reward"),
+    "time_diff": ("span", "int32", "reward"),
+    "next_action": ("next_action", "float32", "reward"),
+    "curr_available_actions": ("state_info", "float32", "candidates"),
+    "next_available_actions": ("next_state_info", "float32", "candidates"),
+    "curr_unavailable_actions_mask": ("state_info", "bool", "unavailable"),
+    "next_unavailable_actions_mask": ("next_state_info", "bool", "unavailable"),
+    "weight": ("constant", "float32", "reward"),
+    "cum_reward": ("episode_sum", "float32", "reward"),
+    "cost": ("window_sum", "float32", "cost"),
+    "bootstrap_mask": ("bernoulli", "bool", "reward"),
+}
 
 
 def migrate(manifest: Manifest) -> None:
+    """Bring `manifest` to the current format, in place."""
     for step in (_from_version_1, _from_version_2)[manifest["format_version"] - 1 :]:
         step(manifest)
 
 
 def _from_version_1(manifest: Manifest) -> None:
-    """It had only SAC, Box spaces and flat inputs."""
+    """It had only SAC and Box spaces."""
     manifest["actions"], manifest["components"] = manifest.pop("action_bounds"), False
-    manifest["config"]["algo"]["encoder"] = "flat"
     manifest["schema"]["heads"], manifest["schema"]["layout"]["offers"] = 1, []
     for leaf in manifest["schema"]["layout"]["leaves"]:
         leaf["classes"] = []
@@ -22,6 +41,8 @@ def _from_version_1(manifest: Manifest) -> None:
 
 def _from_version_2(manifest: Manifest) -> None:
     """It had one checksum for a segment, the last ten returns, and one rule for all images."""
+    _declare_fields(manifest)
+    _split_actions(manifest)
     for segment in manifest["replay"]["segments"]:
         segment["block_rows"], segment["crc32s"] = segment["count"], [segment.pop("crc32")]
 
@@ -44,3 +65,24 @@ def _from_version_2(manifest: Manifest) -> None:
             side, axis = max((min(shape[i : i + 2]), i) for i in range(len(shape) - 1))
             if side >= 8:
                 column["image_axis"], column["bounds"] = axis, [0.0, 255.0]
+
+
+def _declare_fields(manifest: Manifest) -> None:
+    schema, fields = manifest["schema"], []
+    heads = schema.pop("heads")
+    for name in schema["fields"]:
+        source, dtype, key = _FIELDS_OF_VERSION_2[name]
+        field = {"name": name, "source": source, "shape": [], "dtype": dtype, "key": key}
+        fields.append(field | {"value": 1.0})
+        if source == "bernoulli":
+            fields[-1] |= {
+                "shape": [heads],
+                "value": manifest["config"]["algo"]["head_probability"],
+            }
+    schema["fields"] = fields
+
+
+def _split_actions(manifest: Manifest) -> None:
+    part = manifest["actions"]
+    shape, dtype = part.pop("shape", []), part.pop("dtype", "int64")
+    manifest["actions"] = {"parts": [part], "shape": shape, "dtype": dtype}

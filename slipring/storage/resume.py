@@ -6,29 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from slipring.configs import Config, ConfigError
-from slipring.configs.schema import dotted_values
+from slipring.configs.schema import KEYS, dotted_values
 from slipring.configs.stored import as_json
 from slipring.data.layout import ObservationLayout
 from slipring.storage import checkpoints
-
-# Keys of `env` and `algo` that neither shape the stored state nor say what its counters mean.
-_FREE = (
-    "env.device",
-    "env.log_info",
-    "algo.batch_size",
-    "algo.learning_rate",
-    "algo.tau",
-    "algo.target_entropy",
-    "algo.weight_decay",
-    "algo.prioritized",
-    "algo.importance_exponent",
-    "algo.cost_budget",
-    "algo.multiplier_rate",
-    "algo.max_multiplier",
-    "algo.exploration_noise",
-    "algo.epsilon",
-    "algo.epsilon_steps",
-)
 
 
 def newest_checkpoint(run_dir: Path) -> checkpoints.Checkpoint | None:
@@ -43,6 +24,7 @@ def newest_checkpoint(run_dir: Path) -> checkpoints.Checkpoint | None:
 
 
 def trained_layout(config: Config, *, resume: bool) -> ObservationLayout | None:
+    """The observation layout of the run that is resumed, if there is one."""
     if not resume or config.training.run_dir is None:
         return None
     checkpoint = newest_checkpoint(Path(config.training.run_dir).expanduser())
@@ -50,7 +32,10 @@ def trained_layout(config: Config, *, resume: bool) -> ObservationLayout | None:
 
 
 def check_fits(stored: Mapping[str, Any], run_dir: Path) -> None:
-    """Raises `ConfigError`, naming the first difference and listing the rest."""
+    """Check that a plan's `stored` description can continue the run's checkpoint.
+
+    Raises `ConfigError`, naming the first difference and listing the rest.
+    """
     if (checkpoint := newest_checkpoint(run_dir)) is None:
         return
     now = json.loads(json.dumps(stored, default=str))
@@ -58,15 +43,16 @@ def check_fits(stored: Mapping[str, Any], run_dir: Path) -> None:
     changes = {
         key: f"is {json.dumps(ours[key])}, but the checkpoint has {json.dumps(value)}"
         for key, value in theirs.items()
-        if (key == "training.seed" or key.startswith(("env.", "algo.")))
-        and key not in _FREE
+        if not KEYS[key].metadata["resumable"]
         and json.dumps(ours[key], sort_keys=True) != json.dumps(value, sort_keys=True)
     }
     if changes:
         (key, cause), *others = changes.items()
         raise ConfigError(key, "; ".join([cause, *(" ".join(other) for other in others)]))
-    if ("cost" in now["schema"]["fields"]) != ("cost" in checkpoint.schema.fields):
-        raise ConfigError("algo.cost_budget", "cannot be added to or taken from a run")
+    new, old = ([f["name"] for f in s["schema"]["fields"]] for s in (now, checkpoint.manifest))
+    if new != old:
+        differing = ", ".join(sorted({*new} ^ {*old})) or "their order"
+        raise ConfigError("algo", f"its rows would differ from the checkpoint's in {differing}")
     for part, what in (("schema", "observation or action shapes"), ("actions", "bounds")):
         if now[part] != checkpoint.manifest[part]:
             raise ConfigError(

@@ -19,9 +19,10 @@ _KEY = "training.run_dir"
 
 
 class RunDirectory:
-    """Held by one launch at a time, through a lock that dies with its process.
+    """The folder of a live run.
 
-    `path` leads to the folder through a descriptor of this process, whatever it is renamed to.
+    Held by one launch at a time, through a lock that dies with its process. `path` leads to the
+    folder through a descriptor of this process, whatever it is renamed to.
     """
 
     def __init__(self, config: Config, *, resume: bool) -> None:
@@ -82,7 +83,8 @@ class RunDirectory:
                 _KEY, f"{self.name} already holds a run; continue it with --resume, or pick another"
             )
         # How many launches came before, which keeps their seeds apart from this one's.
-        self.launch = 0
+        # Where that is not known, any number will do that no earlier launch had.
+        self.launch = int(time.time()) % 2**30 if folders(self.path) else 0
         if (path := self.path / "run_config.json").exists():
             try:
                 described = json.loads(path.read_bytes())
@@ -92,8 +94,7 @@ class RunDirectory:
                     raise ConfigError(
                         _KEY, f"{self.name / path.name} is damaged or not Slipring's"
                     ) from None
-                # Any number will do that no earlier launch had.
-                version, self.launch = FORMAT_VERSION, int(time.time()) % 2**30
+                version = FORMAT_VERSION
             if version > FORMAT_VERSION:
                 raise ConfigError(_KEY, f"{self.name} is from a newer Slipring; upgrade this one")
 

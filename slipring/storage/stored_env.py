@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ import gymnasium
 import torch
 from gymnasium.envs.registration import EnvSpec
 
-from slipring.configs import ConfigError
-from slipring.configs.objects import is_plain
+from slipring.configs import ConfigError, EnvConfig
+from slipring.configs.objects import Factory, is_plain
 from slipring.envs.backends import find_maker
 from slipring.envs.source import EnvSource, blaming
 from slipring.storage.checkpoints import Checkpoint
@@ -21,7 +22,10 @@ FILE, FORMAT_VERSION = "environment.pickle", 1
 
 
 def manifest_entries(source: EnvSource) -> dict[str, Any]:
-    """An id's spec is kept too, since it may have been registered by the user's script."""
+    """What a manifest says of how to build the environment again.
+
+    An id's spec is kept too, since it may have been registered by the user's script.
+    """
     maker = source.maker
     plain_spec = (
         isinstance(maker, EnvSpec)
@@ -33,6 +37,7 @@ def manifest_entries(source: EnvSource) -> dict[str, Any]:
 
 
 def files_of(source: EnvSource) -> dict[str, bytes]:
+    """The files, by name, that a run needs to build its environment again."""
     if not manifest_entries(source)["pickled"]:
         return {}
     content = {"maker": source.maker, "kwargs": source.config.kwargs}
@@ -43,6 +48,31 @@ def files_of(source: EnvSource) -> dict[str, bytes]:
         raise ConfigError("env", cause) from error
 
 
+def revived_values(
+    run_dir: Path, stored: Mapping[str, Any], values: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The config values that lead to the run's environment without the script that defined it.
+
+    An id that is not registered in this process gets its stored spec.
+    """
+    revived, maker = {}, stored["env_spec"] and EnvSpec.from_json(stored["env_spec"])
+    if stored["pickled"]:
+        with blaming(EnvConfig(id=values["env.id"], factory=values["env.factory"])):
+            maker, revived["env.kwargs"] = _unpickled(run_dir)
+    if isinstance(maker, EnvSpec):
+        if ":" not in values["env.id"]:
+            gymnasium.registry.setdefault(maker.id, maker)
+    elif maker is not None:
+        revived["env.factory"] = factory = Factory(values["env.factory"])
+        factory.function = maker
+    return revived
+
+
+def _unpickled(run_dir: Path) -> tuple[Any, Any]:
+    stored = pickle.loads((run_dir / FILE).read_bytes())
+    return stored["maker"], stored["kwargs"]
+
+
 def trained_source(run_dir: Path, checkpoint: Checkpoint) -> EnvSource:
     """What the checkpoint was trained on, without building it. On the CPU if there is no GPU."""
     manifest, config = checkpoint.manifest, checkpoint.config.env
@@ -50,8 +80,8 @@ def trained_source(run_dir: Path, checkpoint: Checkpoint) -> EnvSource:
         config = dataclasses.replace(config, device="cpu")
     with blaming(config):
         if manifest["pickled"]:
-            stored = pickle.loads((run_dir / FILE).read_bytes())
-            maker, config = stored["maker"], dataclasses.replace(config, kwargs=stored["kwargs"])
+            maker, kwargs = _unpickled(run_dir)
+            config = dataclasses.replace(config, kwargs=kwargs)
         else:
             try:
                 maker = find_maker(config)

@@ -39,12 +39,15 @@ _EXTRAS = {
 
 
 class Finding(NamedTuple):
+    """One line of the doctor's report."""
+
     grade: str
     subject: str
     text: str
 
 
 def examine_machine() -> Iterator[Finding]:
+    """The findings on this machine's cores, memory, compiler and GPU."""
     defaults = TrainingConfig()
     yield Finding(OK, "cores", f"{usable_cores()} usable, of {os.cpu_count()}")
     yield Finding(OK, "memory", size_text(usable_memory()))
@@ -68,17 +71,18 @@ def examine_machine() -> Iterator[Finding]:
 
 
 def examine_env(plan: Plan) -> Iterator[Finding]:
-    """Up to two environments take random actions, through the same checks as a collector's."""
+    """The findings on a plan's environment.
+
+    Up to two environments take random actions, through the same checks as a collector's.
+    """
     yield Finding(
         OK, "spaces", f"{plan.config.algo.name} can train it, in rows of {plan.schema.nbytes} bytes"
     )
-    count, cost, bad_steps = (
-        min(2, plan.envs_per_process),
-        "cost" in plan.schema.fields,
-        list[BadStep](),
-    )
+    count, bad_steps = min(2, plan.topology.envs_per_process), list[BadStep]()
     try:
-        built = plan.source.build(count, cost=cost, on_bad_step=bad_steps.append)
+        built = plan.source.build(
+            count, signals=plan.schema.info_keys, on_bad_step=bad_steps.append
+        )
         with contextlib.closing(built) as env:
             yield _seeding(env)
             yield from _stepping(env, plan.source, plan.config.algo.normalize_observations)
@@ -138,7 +142,7 @@ def _stepping(env: CheckedGroup, source: EnvSource, normalized: bool) -> Iterato
         yield Finding(
             NOTE,
             "episodes",
-            f"{missing_final_obs} of {episodes} were cut off with no last observation, and lose a step",
+            f"{missing_final_obs} of {episodes} ended with no last observation, and lose a step",
         )
     else:
         yield Finding(OK, "episodes", f"{episodes} ended")

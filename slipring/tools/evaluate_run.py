@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from slipring.configs import AlgoConfig, ConfigError
+from slipring.configs import ConfigError
+from slipring.configs.schema import ObservationConfig
 from slipring.envs.backends import takes_keyword
 from slipring.envs.groups.checked import CheckedGroup
 from slipring.envs.scoring import Score, envs_for, play
@@ -50,7 +51,7 @@ def evaluate(
             "max_steps": training.eval_max_steps,
             "seed": seeds.for_env(0),
         }
-        for playing in play(env, policy.on_packed, score, seed_globals=seeds.seed_globals, **keys):
+        for playing in play(env, policy, score, seed_globals=seeds.seed_globals, **keys):
             if film and playing[0] and not score.returns:
                 film.add_frame()
     return {
@@ -66,7 +67,7 @@ def evaluate(
     }
 
 
-def _check(source: EnvSource, algo: AlgoConfig, env: Any) -> None:
+def _check(source: EnvSource, algo: ObservationConfig, env: Any) -> None:
     observed, acted = spaces_of(env)
     layout = observation_layout(observed, algo, "env")
     same = dataclasses.replace(layout, action_info=source.layout.action_info).can_be_read_as(

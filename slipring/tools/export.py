@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from slipring.data.arrays import HOST
-from slipring.data.layout import ACTION_INFO_KEYS, UNAVAILABLE, Column
+from slipring.data.layout import ACTION_INFO_KEYS, UNAVAILABLE, Column, convert_action_info
 from slipring.data.tensors import Tensors
 from slipring.envs.backends import component_task, make
 from slipring.envs.source import EnvSource
 from slipring.mdp.graph import as_observation
+from slipring.policies.actions import ActionSpec
 from slipring.policies.policy import Policy
 from slipring.storage import checkpoints
 from slipring.storage.loading import open_policy
@@ -26,6 +27,7 @@ from slipring.storage.stored_env import trained_source
 from slipring.tools.onnx_file import (
     EXAMPLE_ROWS,
     OUTPUT,
+    STATE_IN,
     ExportError,
     Function,
     is_batched,
@@ -44,9 +46,10 @@ def export(
     raw: bool = False,
     opset: int | None = None,
 ) -> dict[str, Any]:
-    """Write `out`, only if it agrees with the policy. Returns its inputs, opset and difference.
+    """Export a run's policy as ONNX.
 
-    A component task's file takes the fields of its context, unless `raw`.
+    Write `out`, only if it agrees with the policy. Returns its inputs, opset and difference. A
+    component task's file takes the fields of its context, unless `raw`.
     """
     chosen, policy = open_policy(run_dir, checkpoint)
     whole_task = chosen.manifest["components"] and not raw
@@ -55,6 +58,10 @@ def export(
         function, example = _from_context(source, policy.in_float32())
     else:
         function, example = _from_observations(chosen, policy.in_float32())
+    if size := policy.spec.answers.carry_size:
+        if STATE_IN in example:
+            raise ExportError(f"an observation is named {STATE_IN}, which the carry needs")
+        example[STATE_IN] = torch.rand(EXAMPLE_ROWS, size, generator=torch.Generator())
     names = {key: f"input_{key}" if key == OUTPUT else key.replace(".", "_") for key in example}
     owners: dict[str, str] = {}
     for key, name in names.items():
@@ -73,7 +80,7 @@ def export(
         "format_version": FORMAT_VERSION,
         "slipring_version": __version__,
         "inputs": inputs,
-        "action_space": dataclasses.asdict(policy.actions),
+        "action_space": _described(policy.spec.actions),
         "env_steps": chosen.progress.steps,
     }
     with tempfile.TemporaryDirectory(dir=out.absolute().parent) as folder:
@@ -83,23 +90,29 @@ def export(
     return {"inputs": inputs, "opset": opset, "difference": difference}
 
 
+def _described(actions: ActionSpec) -> dict[str, Any]:
+    """A space of one part is that part, and any other lists its `parts`."""
+    described = dataclasses.asdict(actions)
+    return described.pop("parts")[0] | described if len(actions.parts) == 1 else described
+
+
 def _read_by(policy: Policy) -> tuple[list[Column], list[Column]]:
-    """The leaves of the observation that a policy reads, and the offers of `info`."""
+    """The leaves of the observation that a policy reads, and the action info from `info`."""
     if policy.mask_leaf is None:
-        return policy.leaves, list(policy.action_info)
+        return [*policy.leaves], list(policy.action_info)
     return [*policy.leaves, policy.mask_leaf], [
         o for o in policy.action_info if o.name != UNAVAILABLE
     ]
 
 
-def _decide(policy: Policy, values: Mapping[str, Tensor]) -> Tensor:
-    found = {offer.name: values[ACTION_INFO_KEYS[offer.name]] for offer in _read_by(policy)[1]}
+def _decide(policy: Policy, values: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+    found = {column.name: values[ACTION_INFO_KEYS[column.name]] for column in _read_by(policy)[1]}
     if policy.mask_leaf:
         found[UNAVAILABLE] = values[policy.mask_leaf.name]
-    action_info = {
-        name: ~v.bool() if name == UNAVAILABLE else v.float() for name, v in found.items()
-    }
-    return policy.decide([values[leaf.name] for leaf in policy.leaves], action_info)
+    action_info = {name: convert_action_info(name, v.float()) for name, v in found.items()}
+    leaves = [values[leaf.name] for leaf in policy.leaves]
+    actions, carry = policy.decide(leaves, action_info, values.get(STATE_IN))
+    return (actions,) if carry is None else (actions, carry)
 
 
 def _from_observations(
@@ -111,9 +124,9 @@ def _from_observations(
     rows = next(checkpoint.rows(intact), torch.zeros(1, schema.nbytes, dtype=torch.uint8))
     states = schema.views(rows[torch.linspace(0, len(rows) - 1, EXAMPLE_ROWS).long()])["state"]
     example = {leaf.name: leaf.view(states).clone() for leaf in leaves}
-    for offer in action_info:
-        view = offer.view(states).clone()
-        example[ACTION_INFO_KEYS[offer.name]] = ~view if offer.name == UNAVAILABLE else view
+    for column in action_info:
+        view = column.view(states).clone()
+        example[ACTION_INFO_KEYS[column.name]] = convert_action_info(column.name, view)
     return partial(_decide, policy), dict(sorted(example.items()))
 
 
@@ -129,9 +142,11 @@ def _from_context(source: EnvSource, policy: Policy) -> tuple[Function, Tensors]
         for _ in range(5):
             mask = info.get(ACTION_INFO_KEYS[UNAVAILABLE]) if policy.action_info else None
             mask = policy.mask_leaf.pick(seen) if policy.mask_leaf else mask
-            unavailable = None if mask is None else HOST.adopt(mask) == 0
-            drawn = policy.actions.mapping()(
-                policy.actions.random(uniform, EXAMPLE_ROWS, unavailable)
+            unavailable = (
+                None if mask is None else convert_action_info(UNAVAILABLE, HOST.adopt(mask))
+            )
+            drawn = policy.spec.actions.mapping()(
+                policy.spec.actions.random(uniform, EXAMPLE_ROWS, unavailable)
             )
             seen, *_, info = env.step(torch.as_tensor(drawn, device=task.device))
         readers = {path: c for c in components.values() for path in c.dynamic_vars.values()}
@@ -145,7 +160,7 @@ def _from_context(source: EnvSource, policy: Policy) -> tuple[Function, Tensors]
         }
     constants = {name: c.constants_on(torch.device("cpu")) for name, c in components.items()}
 
-    def function(values: Mapping[str, Tensor]) -> Tensor:
+    def function(values: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
         seen = {
             name: as_observation(
                 c.compute_func(
@@ -154,6 +169,6 @@ def _from_context(source: EnvSource, policy: Policy) -> tuple[Function, Tensors]
             )
             for name, c in components.items()
         }
-        return _decide(policy, seen)
+        return _decide(policy, {**values, **seen})
 
     return function, example

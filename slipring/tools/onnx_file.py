@@ -12,16 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from slipring.compiling.binding import bind
 from slipring.data.tensors import Tensors
 
-OUTPUT = "actions"
+OUTPUT, STATE_IN, STATE_OUT = "actions", "state_in", "state_out"
 # Rows in the example. No other axis is likely to have this size.
 EXAMPLE_ROWS = 37
 TOLERANCE = 1e-4
 # The oldest opset that is tried, and the oldest that torch writes by itself.
 OLDEST_OPSET, NATIVE_OPSET = 13, 18
 
-Function = Callable[[Mapping[str, Tensor]], Tensor]
+# From the inputs, by name, to the actions and then any carry.
+Function = Callable[[Mapping[str, Tensor]], tuple[Tensor, ...]]
 
 
 class ExportError(RuntimeError):
@@ -29,6 +31,7 @@ class ExportError(RuntimeError):
 
 
 def is_batched(tensor: Tensor) -> bool:
+    """Whether an example input has a batch axis."""
     return tensor.shape[:1] == (EXAMPLE_ROWS,)
 
 
@@ -40,7 +43,10 @@ def write(
     path: Path,
     opset: int | None,
 ) -> tuple[int, float]:
-    """In `opset`, or the oldest that gives the right actions. Returns that, and the difference."""
+    """Write `function` to `path` as ONNX.
+
+    In `opset`, or the oldest that gives the right actions. Returns that, and the difference.
+    """
     import onnx
 
     newest = max(NATIVE_OPSET, opset or 0)
@@ -77,10 +83,12 @@ class _SplitsAsSlices(torch.overrides.TorchFunctionMode):
 def _trace(
     function: Function, example: Tensors, names: list[str], metadata: dict[str, Any], opset: int
 ) -> Any:
+    positional, _ = bind(lambda values: function(values), {"values": example})
+
     class Whole(torch.nn.Module):
-        def forward(self, *tensors: Tensor) -> Tensor:
+        def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
             with _SplitsAsSlices():
-                return function(dict(zip(example, tensors, strict=True)))
+                return positional(*tensors)
 
     batch = torch.export.Dim("batch")
     axes = tuple({0: batch} if is_batched(tensor) else None for tensor in example.values())
@@ -92,7 +100,7 @@ def _trace(
                 Whole().eval(),
                 tuple(example.values()),
                 input_names=names,
-                output_names=[OUTPUT],
+                output_names=[OUTPUT, *[STATE_OUT] * (STATE_IN in example)],
                 dynamic_shapes=(axes,),
                 opset_version=opset,
                 dynamo=True,
@@ -122,12 +130,13 @@ def _check(path: Path, function: Function, example: Tensors, names: Mapping[str,
     for rows in (1, 5, EXAMPLE_ROWS):
         values = {k: v[-rows:] if is_batched(v) else v for k, v in example.items()}
         with torch.no_grad():
-            wanted = function(values).numpy().astype(float)
+            wanted = np.hstack([t.numpy().reshape(rows, -1) for t in function(values)], dtype=float)
         try:
             session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-            (found,) = session.run(None, {names[k]: v.numpy() for k, v in values.items()})
+            outputs = session.run(None, {names[k]: v.numpy() for k, v in values.items()})
         except Exception as error:
             raise ExportError(f"onnxruntime cannot run it on {rows} rows: {error}") from error
+        found = np.hstack([output.reshape(len(output), -1) for output in outputs])
         worst = max(worst, float(np.abs(found - wanted).max()))
         if not np.allclose(found, wanted, rtol=0, atol=TOLERANCE * max(1, np.abs(wanted).max())):
             raise ExportError(f"onnxruntime's actions differ from the policy's by {worst:.3g}")

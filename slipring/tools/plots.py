@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from slipring.health.console import printable
 from slipring.health.files import NotARunError, describe, read_metrics, step_key
+from slipring.health.text import printable
 
 POINTS = 300
 COLUMNS = 3
@@ -18,6 +18,8 @@ _INCIDENTAL = ("training.seed", "training.run_dir")
 
 
 class Curve(NamedTuple):
+    """The points of one metric of one run."""
+
     x: np.ndarray
     y: np.ndarray
 
@@ -28,7 +30,10 @@ class Curve(NamedTuple):
 
 
 def plot_runs(run_dirs: Sequence[Path], metric: str | None, out: Path) -> None:
-    """With no `metric`, the return; or if no episode has ended, the reward of a step."""
+    """Draw a metric of these runs into `out`.
+
+    With no `metric`, the return; or if no episode has ended, the reward of a step.
+    """
     metrics, curves = [read_metrics(path) for path in run_dirs], dict[Any, Any]()
     if metric is None:
         ended = any(line.get("mean_return") is not None for lines in metrics for line in lines)

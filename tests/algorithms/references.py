@@ -7,12 +7,12 @@ from slipring import TransitionBatch
 from slipring.algorithms import make_algorithm
 from slipring.configs import AlgoConfig
 from slipring.data.layout import ObservationLayout, pack_columns
-from slipring.policies.actions import ActionBounds
+from slipring.policies.actions import ActionSpec, BoxPart
 
 # The actor sees b; the critic sees b and then a.
 LEAVES = pack_columns({("a",): ((2,), "float32"), ("b",): ((3,), "float32")})
 LAYOUT = ObservationLayout(leaves=LEAVES, actor=(1,), critic=(1, 0))
-BOX = ActionBounds(low=(-1, -1), high=(1, 1), shape=(2,), dtype="float32")
+BOX = ActionSpec(parts=(BoxPart(low=(-1, -1), high=(1, 1)),), shape=(2,), dtype="float32")
 
 
 def start(layout=LAYOUT, actions=BOX, **keys):

@@ -6,7 +6,7 @@ import torch
 
 from slipring import launch, load_policy, load_replay
 from slipring.envs.spaces import with_action_info
-from slipring.policies.actions import ActionChoices
+from slipring.policies.actions import ActionSpec, DiscretePart
 from tests.algorithms.references import (
     LAYOUT,
     as_module,
@@ -20,7 +20,7 @@ from tests.algorithms.references import (
 from tests.runs import assert_steps_add_up, config
 from tests.tasks import Shop
 
-FOUR = ActionChoices(count=4)
+FOUR = ActionSpec(parts=(DiscretePart(count=4),), shape=(), dtype="int64")
 
 
 def offering(candidates=False):

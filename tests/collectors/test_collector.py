@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from slipring.ipc.ingress import IngressReader
+from slipring.ipc.records import EpisodeTotals
 from slipring.ipc.weight_board import WeightWriter
 from tests import counting
 from tests.parts import Parts, exhaust
@@ -77,4 +78,4 @@ def test_episodes_are_reported_every_interval(run_dir):
     parts.channels.credit.array()[:] = 16
     exhaust(*parts.collectors())
     totals = {"episodes": 4, "return_sum": 16, "length_sum": 8, "reward_sum": 24, "steps": 12}
-    assert parts.records == [{"kind": "episodes", "totals": totals}]
+    assert parts.records == [EpisodeTotals(**totals)]

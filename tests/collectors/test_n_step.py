@@ -5,13 +5,16 @@ from hypothesis import strategies as st
 
 from slipring.algorithms.sac import Sac
 from slipring.collectors.n_step import NStepWindows
+from slipring.data.arrays import HOST
+from slipring.data.fields import standard_fields
 from slipring.data.layout import ObservationLayout, pack_columns
 from slipring.data.schema import RowSchema
 from slipring.envs.groups.protocol import Step
 from slipring.envs.seeds import Seeds
+from slipring.inference.client import Decision
 
 LAYOUT = ObservationLayout(leaves=pack_columns({(): ((), "int32")}), actor=(0,), critic=(0,))
-SCHEMA = RowSchema(layout=LAYOUT, action_size=1, fields=Sac.fields)
+SCHEMA = RowSchema(layout=LAYOUT, action_size=1, fields=standard_fields(Sac.fields))
 EVENT = st.sampled_from(["on"] * 4 + ["terminated", "truncated", "both", "blind"])
 
 
@@ -36,7 +39,7 @@ def brute_force(events, n_step, gamma):
 
 @given(st.lists(st.tuples(EVENT, EVENT), max_size=25), st.integers(1, 6), st.floats(0.1, 1))
 def test_rows_equal_a_brute_force_computation(steps, n_step, gamma):
-    windows, parts = NStepWindows(SCHEMA, 2, n_step, gamma), []
+    windows, parts = NStepWindows(SCHEMA, 2, n_step, gamma, HOST, None), []
     for t, pair in enumerate(steps):
         events = np.array(pair)
         step = Step(
@@ -47,8 +50,10 @@ def test_rows_equal_a_brute_force_computation(steps, n_step, gamma):
             observation=packed([t + 1] * 2),
             missing_final_obs=events == "blind",
         )
-        parts.append(windows.push(packed([t, t]), np.float32([[0], [1]]), step).copy())
-    rows = np.concatenate([*parts, *(rows for rows, _ in windows.drain(packed([len(steps)] * 2)))])
+        parts.append(
+            windows.push(packed([t, t]), Decision(np.float32([[0], [1]]), {}, None, 0), step).copy()
+        )
+    rows = np.concatenate([*parts, *windows.drain(packed([len(steps)] * 2))])
     fields = SCHEMA.unpack(rows, lambda leaves: leaves[0])
     for env in range(2):
         own = fields["action"][:, 0] == env

@@ -177,7 +177,14 @@ def test_presets_load_and_an_unknown_one_lists_them():
 
 
 @pytest.mark.parametrize(
-    "module", ["configs.loader", "collectors.collector", "runtime.child", "cli.launch_runtime"]
+    "module",
+    [
+        "configs.loader",
+        "collectors.collector",
+        "runtime.child",
+        "storage.run_config",
+        "cli.launch_runtime",
+    ],
 )
 def test_what_a_collector_imports_loads_no_torch(module):
     code = f"import sys, slipring.{module}; sys.exit('torch' in sys.modules)"

@@ -87,7 +87,7 @@ def test_unilab_keys_point_to_ours(key):
 @pytest.mark.parametrize(
     ("learner", "env", "rings"),
     [
-        ("cuda:0", "cpu", ["pinned", "pinned", "cuda:0"]),
+        ("cuda:0", "cpu", ["cpu", "cpu", "cuda:0"]),
         ("cuda:0", "cuda:0", ["cuda:0", None, "cuda:0"]),
         ("cpu", "cpu", ["cpu", "cpu", None]),
         ("cpu", "cuda:0", ["cpu", "cpu", None]),
@@ -103,7 +103,7 @@ def test_the_placement_table(learner, env, rings):
                 resolve_inference_placement(**where)
         else:
             placement = resolve_inference_placement(**where)
-            assert ("pinned" if placement.ring_pinned else placement.ring_device) == ring
+            assert placement.ring_device == ring
             assert placement.server_device == placement.learner_device == learner
             assert bool(placement.copies) == (not env == placement.ring_device == learner)
 
@@ -112,8 +112,4 @@ def test_a_cpu_carrier_can_be_allowed():
     placement = resolve_inference_placement(
         learner_device="cuda:0", env_device="cuda:0", requested="cpu", allow_cpu_carrier=True
     )
-    assert (placement.requested, placement.ring_device, placement.ring_pinned) == (
-        "cpu",
-        "cpu",
-        True,
-    )
+    assert (placement.requested, placement.ring_device) == ("cpu", "cpu")

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipring.data import dict_to_tensordict, flatten_dict_observation, flatten_observation_groups
+from slipring.data.fields import standard_fields
 from slipring.data.layout import ObservationLayout, pack_columns
 from slipring.data.schema import RowSchema
 
@@ -68,7 +69,7 @@ def test_packed_fields_never_overlap_and_pad_only_to_align(leaves, action_size):
     columns = pack_columns({(f"leaf{i}",): leaf for i, leaf in enumerate(leaves)})
     layout = ObservationLayout(leaves=columns, actor=(0,), critic=(0,))
     fields = ("state", "next_state", "action", "reward", "done", "time_diff")
-    schema = RowSchema(layout=layout, action_size=action_size, fields=fields)
+    schema = RowSchema(layout=layout, action_size=action_size, fields=standard_fields(fields))
     rows = torch.zeros(3, schema.nbytes, dtype=torch.uint8)
 
     def views(packed):

@@ -3,7 +3,7 @@ import torch
 
 from slipring import Transition, TransitionBatch
 from slipring.data import dict_to_tensordict, filter_batch_by_bootstrap_mask
-from slipring.data.fields import FIELDS
+from slipring.data.fields import FIELDS, OBSERVED
 
 
 def full_fields():
@@ -11,7 +11,7 @@ def full_fields():
     shapes = {"d": 2, "A": 3, "next A": 3, "candidate size": 2, "K": 2}
     rows, values = torch.arange(4), {}
     for name, field in FIELDS.items():
-        if field["dtype"] == "observation":
+        if field["source"] in OBSERVED:
             values[name] = dict_to_tensordict({"robot": {"qpos": rows[:, None].float()}})
         else:
             shape = [shapes[dim] for dim in field["dims"]]
@@ -68,3 +68,11 @@ def test_filtering_by_head_keeps_every_field():
         filter_batch_by_bootstrap_mask(
             TransitionBatch(**full_fields() | {"bootstrap_mask": None}), 0
         )
+
+
+def test_extras_go_with_their_rows_through_selection_and_a_file(tmp_path):
+    batch = TransitionBatch(**full_fields(), extras={"advantage": torch.arange(8.0).view(4, 2)})
+    batch[1:3].save(tmp_path / "rows")
+    assert TransitionBatch.load(tmp_path / "rows")[1].extras["advantage"].tolist() == [4, 5]
+    with pytest.raises(ValueError, match=r"^advantage has shape \[3\]"):
+        TransitionBatch(**full_fields(), extras={"advantage": torch.zeros(3)})

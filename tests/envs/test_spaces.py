@@ -68,7 +68,7 @@ def test_a_uint8_leaf_takes_one_byte_a_value_and_returns_exactly(run_dir):
     ("kwargs", "words"),
     [
         ({"actions": "unbounded"}, r"Box\(-inf, inf.* is unbounded"),
-        ({"actions": "buttons"}, r"action space MultiBinary\(3\) is not supported"),
+        ({"actions": "buttons"}, "is made of 3 discrete parts; in a factory, map a Discrete"),
         ({"observations": "text"}, r"observation space Text\(.* is not supported"),
     ],
 )

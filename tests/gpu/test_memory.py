@@ -4,7 +4,7 @@ import pytest
 
 from slipring import ConfigError, launch
 from slipring.configs.loader import load_config
-from slipring.runtime.budget import CUDA_CONTEXT
+from slipring.runtime.budget import CUDA_CONTEXT, Budget
 from slipring.runtime.plan import make_plan
 from tests.runs import config
 from tests.simulated_cuda import simulated
@@ -28,7 +28,7 @@ def test_it_counts_each_process_that_uses_the_gpu(run_dir, tmp_path, env_device,
     tree["env"]["device"] = env_device
     (contexts := tmp_path / "contexts").mkdir()
     with simulated(contexts=contexts):
-        budget = {expense.name: expense.nbytes for expense in make_plan(load_config(tree)).budget}
+        budget = {item.name: item.nbytes for item in Budget(make_plan(load_config(tree))).items}
         launch(tree)
     assert budget["CUDA contexts"] // CUDA_CONTEXT == len(list(contexts.iterdir())) == count
 

@@ -25,7 +25,7 @@ def test_captured_updates_match_eager_ones_as_the_replay_grows(run_dir, gpu, nam
     torch.testing.assert_close(captured.snapshot(), start, atol=0, rtol=0)
     for updater in (eager, captured):
         assert updater.update(0, 2) == 2
-        updater.add(random_rows(updater._plan.schema, 200)[64:].cuda())
+        updater.add(random_rows(updater._spec.schema, 200)[64:].cuda())
         assert updater.update(2, 2) == 2
     ours, theirs = captured.read_metrics(), eager.read_metrics()
     assert ours[0] == pytest.approx(theirs[0], rel=1e-2, abs=1e-4) and ours[1:] == (4, 0)
@@ -40,7 +40,7 @@ def test_a_captured_step_that_is_not_finite_changes_nothing(run_dir, gpu):
     updater.compile(pytest.fail)
     updater.update(0)
     before = updater.snapshot()
-    updater._plan.schema.views(updater.replay._rows)["reward"][:64] = torch.nan
+    updater._spec.schema.views(updater.replay._rows)["reward"][:64] = torch.nan
     updater.update(1)
     after = updater.snapshot() | {"rng.cuda": before["rng.cuda"]}
     torch.testing.assert_close(after, before, atol=0, rtol=0)
@@ -110,7 +110,7 @@ def lead_alone(plan, meeting):
 @pytest.mark.cuda
 @pytest.mark.timeout(0)
 def test_nccl_is_compiled_and_captured_with_the_update(run_dir):
-    plan = Parts(run_dir, device="cuda").jobs.trainer_plan().updater
+    plan = Parts(run_dir, device="cuda").plan.learner.updater
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         found = pool.apply(lead_alone, (plan, run_dir / "meeting"))
     assert found == ("compiled and captured", (5, 0))

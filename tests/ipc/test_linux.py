@@ -5,6 +5,7 @@ import pytest
 
 from slipring.ipc.control import Inbox, Outbox
 from slipring.ipc.linux import usable_cores, usable_memory
+from slipring.ipc.records import Notice
 from tests.runs import wait_for
 
 
@@ -47,9 +48,7 @@ def test_the_control_socket_has_no_name_and_works_under_a_long_tmpdir(tmp_path, 
     inbox = Inbox()
     assert not list(folder.iterdir())
     outbox = Outbox(inbox.address, "collector-0", 2)
-    outbox("notice", text="caf\udce9")
+    outbox(Notice("caf\udce9"))
     outbox.close()
-    assert wait_for(lambda: list(inbox.receive())) == [
-        {"kind": "notice", "name": "collector-0", "epoch": 2, "text": "caf\\udce9"}
-    ]
+    assert wait_for(lambda: list(inbox.receive())) == [("collector-0", 2, Notice("caf\\udce9"))]
     inbox.close()

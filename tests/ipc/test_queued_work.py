@@ -129,7 +129,7 @@ def test_an_action_always_answers_its_own_request(script):
             askers[action].ask()
             asked[action] = number
         elif askers[action].answer() is not None:
-            device.put(actions := np.zeros_like(askers[action].actions), askers[action].actions)
+            device.put(actions := np.zeros_like(askers[action].answers), askers[action].answers)
             taken.append((actions, asked.pop(action)))
     while any([device.run(name) for name in device.streams]):  # noqa: C419
         pass

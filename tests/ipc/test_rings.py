@@ -117,7 +117,7 @@ def test_an_answer_always_belongs_to_the_latest_request(script):
             taken = None
         for slot, asked in list(waiting.items()):
             if askers[slot].answer() is not None:
-                assert askers[slot].answer() == 5 and (askers[slot].actions == -asked).all()
+                assert askers[slot].answer() == 5 and (askers[slot].answers == -asked).all()
                 del waiting[slot]
     assert not waiting
 

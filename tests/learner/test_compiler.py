@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from slipring import launch, load_policy
+from slipring import launch, load_policy, load_replay
 from slipring.compiling import builder, compiler
 from slipring.compiling.builder import trace
 from tests.parts import UPDATES, filled_updater
@@ -46,7 +46,7 @@ def test_the_compiled_update_matches_the_eager_one(run_dir, keys, tolerance):
 @pytest.mark.parametrize("name", ["sac", "td3", "dqn"])
 def test_the_guarded_update_goes_through_inductor_as_on_a_gpu(run_dir, monkeypatch, name):
     monkeypatch.setattr(
-        "slipring.learner.updater.compile_calls",
+        "slipring.learner.compiled_step.compile_calls",
         lambda calls: [compiler.compile_in_process(*call) for call in calls],
     )
     eager, compiled = (filled_updater(run_dir, guarded=True, **UPDATES[name]) for _ in range(2))
@@ -56,7 +56,7 @@ def test_the_guarded_update_goes_through_inductor_as_on_a_gpu(run_dir, monkeypat
             updater.update(done)
             if done == 1:
                 good = updater.snapshot()
-                updater._plan.schema.views(updater.replay._rows)["reward"][:64] = torch.nan
+                updater._spec.schema.views(updater.replay._rows)["reward"][:64] = torch.nan
         assert updater.read_metrics()[1:] == (4, 2)
         torch.testing.assert_close(
             updater.state, {k: good[k] for k in updater.state}, atol=0, rtol=0
@@ -108,19 +108,24 @@ def test_an_update_reads_no_value_and_makes_no_tensor_on_another_device(run_dir,
     """Meta tensors have no values, and refuse to mix with CPU tensors of any size."""
     # So many rows that even the first layers multiply in bfloat16.
     updater = make_updater(run_dir, **BF16 | {"batch_size": 8192}, guarded=True, **keys)
-    products = set()
-    for function, tensors in updater.calls:
-        nodes = trace(function, [tensor.to("meta") for tensor in tensors]).graph.nodes
+    products, outputs = [], {keys.get("atoms"), 2 if "heads" in keys else None}
+    for step in updater.steps:
+        nodes = trace(step.function, [tensor.to("meta") for tensor in step.tensors]).graph.nodes
         values = [node.meta["val"] for node in nodes if torch.is_tensor(node.meta.get("val"))]
         assert {value.device.type for value in values} == {"meta"}
-        products |= {node.meta["val"].dtype for node in nodes if "bmm" in node.name}
-    assert products == {torch.bfloat16} or (keys and torch.bfloat16 in products)
+        for node in (n for n in nodes if n.target in (torch.ops.aten.bmm.default,)):
+            # Forwards or backwards, only a product with an output layer's width stays in float32.
+            sides = {side for operand in node.args for side in operand.meta["val"].shape[1:]}
+            wanted = torch.float32 if sides & outputs else torch.bfloat16
+            products.append(wanted)
+            assert node.meta["val"].dtype == wanted, sides
+    assert products.count(torch.bfloat16) >= 6
 
 
 def test_a_guarded_step_that_is_not_finite_changes_nothing_and_is_counted(run_dir):
     updater = make_updater(run_dir, guarded=True, prioritized=True, atoms=5)
     updater.update(0)
-    before, reward = updater.snapshot(), updater._plan.schema.views(updater.replay._rows)["reward"]
+    before, reward = updater.snapshot(), updater._spec.schema.views(updater.replay._rows)["reward"]
     reward[:64] = torch.nan
     updater.update(1)
     after = updater.snapshot() | {"rng.cpu": before["rng.cpu"]}
@@ -131,7 +136,8 @@ def test_a_guarded_step_that_is_not_finite_changes_nothing_and_is_counted(run_di
 
 def test_the_cache_key_follows_the_computation_and_the_processor(run_dir, monkeypatch):
     def key(**keys):
-        return compiler.fingerprint(*make_updater(run_dir, **keys).calls[0])
+        step = make_updater(run_dir, **keys).steps[0]
+        return compiler.fingerprint(step.function, step.tensors)
 
     assert key() == key(learning_rate=0.5, gamma=0.5, tau=0.5, replay_capacity=7)
     keys = [key(), key(hidden_sizes=[16, 17]), key(**BF16), key(**BF16 | {"precision": "fp32"})]
@@ -144,14 +150,19 @@ def test_a_compiled_run_is_cached_and_resumes_eagerly_and_back(run_dir):
     def resume(steps, **keys):
         return launch(config(run_dir, "tasks:Ramp", **KEYS, total_steps=steps, **keys), resume=True)
 
-    resume(100, compile=True)
+    resume(100, compile=True, mode="deterministic")
     built = {path: path.stat().st_mtime_ns for path in compiler.cache_folder().iterdir()}
     resume(200, compile=False, mode="serial")
-    assert resume(300, compile=True)["updates"] == 65
+    assert resume(300, compile=True, mode="deterministic")["updates"] == 65
     assert built and built == {p: p.stat().st_mtime_ns for p in compiler.cache_folder().iterdir()}
-    assert (
-        load_policy(run_dir)({"robot": {"qpos": torch.ones(1, 2), "qvel": torch.ones(1)}}).abs() < 1
-    )
+    # The same three launches, all eager.
+    for steps in (100, 200, 300):
+        tree = config(run_dir / "eager", "tasks:Ramp", **KEYS, total_steps=steps, mode="serial")
+        launch(tree, resume=True)
+    state = load_replay(run_dir).state
+    ours, eager = (load_policy(path)(state) for path in (run_dir, run_dir / "eager"))
+    torch.testing.assert_close(ours, eager, atol=1e-3, rtol=0)
+    assert eager.std() > 0.01
 
 
 @pytest.mark.parametrize(("cxx", "words"), [("absent", r"No C++ compiler"), ("false", "eagerly")])
@@ -192,3 +203,11 @@ def test_a_damaged_library_is_built_again(run_dir, tmp_path, monkeypatch):
         assert not builder.is_intact(library)
     (run,) = compiler.compile_calls([call])
     assert run([torch.ones(2)])[0].tolist() == [2, 2] and builder.is_intact(library)
+
+
+def test_without_one_of_torchs_private_names_the_update_runs_eagerly(run_dir, monkeypatch):
+    monkeypatch.delattr(torch.utils._python_dispatch, "TorchDispatchMode")
+    updater, told = make_updater(run_dir), []
+    updater.compile(told.append)
+    assert "has no torch.utils._python_dispatch:TorchDispatchMode), so it runs eagerly" in told[0]
+    assert (updater.form, updater.update(0)) == ("eager", 1)

@@ -9,7 +9,7 @@ import torch
 
 from slipring import ConfigError, launch, load_replay
 from slipring.compiling.builder import trace
-from slipring.learner import updater as updater_module
+from slipring.learner import compiled_step
 from slipring.learner.data_parallel import Follower, Leader
 from slipring.learner.replay import Shard
 from slipring.learner.updater import Updater
@@ -47,7 +47,7 @@ def take_part(plan, rank, folder):
                 updater.compile(pytest.fail)
             updater.update(done)
         updater.close()
-    graph = trace(*updater.calls[0]).graph
+    graph = trace(updater.steps[0].function, updater.steps[0].tensors).graph
     collectives = sum("all_reduce" in node.name for node in graph.nodes)
     torch.save((state, used, collectives), folder / f"{rank}.pt")
 
@@ -59,7 +59,7 @@ def compile_unless_second(plan, rank, folder):
         assert not rank, "the compiler has crashed"
         return [lambda inputs, function=function: function(*inputs) for function, _ in calls]
 
-    updater_module.compile_calls = compile_calls
+    compiled_step.compile_calls = compile_calls
     if rank:
         follower = Follower(plan, Shard(1, 2), folder / "meeting")
         while not follower.finished:
@@ -75,14 +75,16 @@ def compile_unless_second(plan, rank, folder):
 
 
 def test_learners_step_down_together(run_dir):
-    plan = Parts(run_dir).jobs.trainer_plan().updater
+    plan = Parts(run_dir, num_learners=2).plan.learner.updater
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         found = pool.starmap(compile_unless_second, [(plan, 0, run_dir), (plan, 1, run_dir)], 1)
     assert found == [("eager", 1)] * 2
 
 
 def test_two_learners_keep_the_same_weights_as_one_with_the_joined_batch(run_dir):
-    plan = Parts(run_dir, "tasks:Ramp", normalize_observations=True).jobs.trainer_plan().updater
+    plan = Parts(
+        run_dir, "tasks:Ramp", normalize_observations=True, num_learners=2
+    ).plan.learner.updater
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         pool.starmap(take_part, [(plan, rank, run_dir) for rank in range(2)], chunksize=1)
     first, second = (torch.load(run_dir / f"{rank}.pt") for rank in range(2))
@@ -91,7 +93,7 @@ def test_two_learners_keep_the_same_weights_as_one_with_the_joined_batch(run_dir
     for halves in zip(first[1], second[1], strict=True):
         assert not torch.equal(halves[0][0], halves[1][0])
         alone.rows[:], alone._noise[0] = (torch.cat(parts) for parts in zip(*halves, strict=True))
-        alone._run[0]()
+        alone.steps[0].run()
     torch.testing.assert_close(first[0], alone.state, atol=1e-5, rtol=1e-4)
     # The critics' gradients, the actor's, and each one's normaliser.
     assert (len(first[1]), first[2]) == (UPDATES, 4)

@@ -34,7 +34,7 @@ def test_updates_and_steps_stay_within_the_slack_under_any_schedule(
         for _ in range(100_000):
             random.choices(workers, speeds[: len(workers)])[0].step()
             steps = sum(ring.counts().steps_taken for ring in parts.channels.ingress)
-            updates = trainer.stats()["progress"]["updates"]
+            updates = trainer._learner.progress.updates
             due = max(0, updates_per_step * (steps - learning_starts) / 5)
             slack = (2 * LEAD + 1) * updates_per_step
             assert due - slack <= updates <= due

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipring.algorithms import Algorithm
+from slipring.data.fields import standard_fields
 from slipring.data.layout import ObservationLayout, pack_columns
 from slipring.data.schema import RowSchema
 from slipring.learner import priorities
@@ -85,7 +86,7 @@ def test_draws_follow_the_errors_and_weights_undo_that(errors, capacity):
 
 
 IMAGE = ObservationLayout(leaves=pack_columns({(): ((32, 32), "uint8")}), actor=(0,), critic=(0,))
-SCHEMA = RowSchema(layout=IMAGE, action_size=1, fields=Algorithm.fields)
+SCHEMA = RowSchema(layout=IMAGE, action_size=1, fields=standard_fields(Algorithm.fields))
 
 
 def film(steps, episode):

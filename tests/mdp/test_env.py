@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from slipring import ConfigError, launch, load_replay
+from slipring.compiling.binding import bind
 from slipring.compiling.builder import trace
 from slipring.envs import tensor_tasks
 from slipring.mdp import ComponentEnv, ComponentError, MdpComponent
@@ -55,8 +56,9 @@ def test_two_fields_that_start_as_one_tensor_stay_two_in_a_graph():
 @pytest.mark.parametrize("task", tensor_tasks.TASKS)
 def test_all_components_trace_as_one_graph_that_reads_no_value(task):
     env = tensor_tasks.TASKS[task](gymnasium.spec(task), 3, {}, "cpu")
-    graph = trace(env._graph, [tensor.to("meta") for tensor in env._inputs(None)])
-    assert all(output.is_meta for output in graph(*(t.to("meta") for t in env._inputs(None))))
+    function, tensors = bind(env._graph, env._arguments(None))
+    hollow = [tensor.to("meta") for tensor in tensors]
+    assert all(output.is_meta for output in trace(function, hollow)(*hollow))
 
 
 def test_overrides_reach_the_rows_and_every_term_the_metrics(run_dir):

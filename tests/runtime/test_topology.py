@@ -26,3 +26,9 @@ def test_bf16_is_chosen_only_where_it_is_native(monkeypatch, native, expected):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     assert topology.precision(TrainingConfig(), "cpu") == expected
+
+
+def test_a_torch_that_cannot_tell_gets_fp32_and_a_warning(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    with pytest.warns(UserWarning, match="auto is fp32"):
+        assert topology.precision(TrainingConfig(), "cpu") == "fp32"

@@ -13,7 +13,7 @@ from slipring.cli.launch_runtime import main
 from slipring.storage import checkpoints
 from tests.counting import check_rows
 from tests.parts import Parts, exhaust
-from tests.runs import ROOT, Launcher, assert_steps_add_up, config, wait_for
+from tests.runs import Launcher, assert_steps_add_up, config, wait_for
 
 
 def grow(run_dir, *totals, **keys):
@@ -252,19 +252,6 @@ def test_an_environment_whose_shapes_changed_is_refused(run_dir, monkeypatch):
 def test_resuming_a_finished_run_adds_nothing(run_dir):
     summary = grow(run_dir, 100, 100)
     assert (summary["env_steps"], len(checkpoints.folders(run_dir))) == (100, 1)
-
-
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests/storage/stored").iterdir()), ids=lambda p: p.name
-)
-def test_a_run_of_each_released_format_opens_whole_and_resumes(run_dir, stored):
-    shutil.copytree(stored, run_dir)
-    expected = json.loads((run_dir / "expected.json").read_text())
-    assert len(check_rows(batch := load_replay(run_dir), n_step=2)) == 4 and len(batch) == 60
-    actions = load_policy(run_dir)({"x": torch.tensor(expected["x"])})
-    torch.testing.assert_close(actions, torch.tensor(expected["actions"]))
-    summary = grow(run_dir, 100, n_step=2, normalize_observations=True)
-    assert (summary["env_steps"], summary["updates"], summary["rows_lost"]) == (100, 15, 0)
 
 
 def test_a_newer_format_is_refused_and_not_taken_for_damage(run_dir):

@@ -7,7 +7,7 @@ rebuilt if that does not help. What breaks the environment's own spaces is a `Pr
 import bdb
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from slipring.data.arrays import Array, Arrays, to_numpy
 from slipring.data.layout import ObservationLayout
 from slipring.envs.groups.protocol import EnvGroup, OldApiError, ProtocolError, Step
 from slipring.envs.groups.value_checks import ValueChecks, bad_rows
+from slipring.policies.actions import ActionSpec
 
 # The share of bad steps is judged over at least so many steps of each environment.
 SHARE_STEPS = 400
@@ -28,10 +29,13 @@ _log = logging.getLogger(__name__)
 
 
 class BadStepsError(RuntimeError):
-    pass
+    """More steps were bad than the run allows."""
+
 
 
 class BadStep(NamedTuple):
+    """A step that raised an error or was not finite."""
+
     # The environment's place in its group, and what was wrong.
     row: int
     cause: str
@@ -48,8 +52,10 @@ class CheckedGroup:
         group: EnvGroup,
         size: int,
         layout: ObservationLayout,
+        actions: ActionSpec,
         arrays: Arrays,
         *,
+        signals: Sequence[str],
         max_bad_share: float,
         can_rebuild: bool,
         first_env: int,
@@ -58,7 +64,8 @@ class CheckedGroup:
         self._group, self._size, self._arrays = group, size, arrays
         self._share, self._can_rebuild = max_bad_share, can_rebuild
         self._first_env, self._on_bad_step = first_env, on_bad_step
-        self._checks, self._nbytes = ValueChecks(layout, arrays), layout.nbytes
+        self._checks, self._nbytes = ValueChecks(layout, actions, arrays), layout.nbytes
+        self._signals = {key: f"info[{key!r}]" for key in signals}
         self.scalars, self.frame_rate = group.scalars, group.frame_rate
         # Steps of the group so far, and the one at which each environment was last restarted.
         self._steps, self._restarted_at = 0, np.full(size, -2)
@@ -91,7 +98,8 @@ class CheckedGroup:
             rows = self._arrays.zeros((self._size, self._nbytes), "uint8")
             reward = self._arrays.zeros(self._size, "float64")
             errors = dict.fromkeys(range(self._size), error)
-            step = Step(rows, reward, reward != 0, reward != 0, rows, cost=reward, errors=errors)
+            never, signals = reward != 0, dict.fromkeys(self._signals, reward)
+            step = Step(rows, reward, never, never, rows, signals=signals, errors=errors)
         if step.errors or self._idle is not None or not self._checks.passes(step):
             return self._mend(step)
         return step
@@ -110,7 +118,8 @@ class CheckedGroup:
         begun = resetting | (ended & (step.observation is not step.outcome))
         waiting = ended & ~begun
 
-        numbers = {"reward": step.reward, "cost": step.cost, "the game's reward": step.points}
+        numbers = {"reward": step.reward, "the game's reward": step.points}
+        numbers |= {name: step.signals[key] for key, name in self._signals.items()}
         numbers = {name: values for name, values in numbers.items() if values is not None}
         causes = checks.bad_leaves(step.outcome)
         causes |= {name: bad_rows(to_numpy(values)) for name, values in numbers.items()}
@@ -161,7 +170,7 @@ class CheckedGroup:
             observation=observation,
             resetting=mask(resetting),
             missing_final_obs=mask((missing_final_obs | lost) & ~idle),
-            cost=numbers.get("cost"),
+            signals={key: numbers[name] for key, name in self._signals.items()},
             points=numbers.get("the game's reward"),
             game_over=self._arrays.adopt(over & ~dropped & ~idle),
             success=step.success,

@@ -23,7 +23,7 @@ def _innermost(env: Any, *attributes: str) -> Any:
 
 
 class GameTap(Wrapper):
-    """Sits under a single environment's wrappers, and counts what the game pays."""
+    """A wrapper beneath a single environment's others, which counts what the game itself pays."""
 
     _points, _last_points, _was_reset = 0.0, 0.0, False
 
@@ -55,7 +55,7 @@ class GameTap(Wrapper):
 
 
 class RecordedGames:
-    """Reads the games of a vector from the `info["episode"]` that its wrappers record."""
+    """A vector's game scores, from the `info["episode"]` that its wrappers record."""
 
     def __init__(self, env: Any) -> None:
         self._paid = np.zeros(env.num_envs)

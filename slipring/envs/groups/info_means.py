@@ -10,6 +10,8 @@ MOST_NAMES, MOST_LEVELS = 256, 8
 
 
 class InfoMeans:
+    """Running sums of the logged numbers in `info`: those under `keys`, and `info["log"]`."""
+
     def __init__(self, keys: Sequence[str]) -> None:
         self.keys = keys
         self._totals: dict[str, list[Any]] = {}

@@ -13,6 +13,7 @@ _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")
 
 
 def final_observation(info: Mapping[str, Any]) -> Any:
+    """The last observations of the episodes that ended, or None."""
     return next((info[key] for key in _FINAL_OBSERVATION_KEYS if key in info), None)
 
 

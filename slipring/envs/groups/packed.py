@@ -6,11 +6,19 @@ from typing import Any
 import numpy as np
 
 from slipring.data.arrays import HOST, Arrays
-from slipring.data.layout import ACTION_INFO_KEYS, UNAVAILABLE, Column, ObservationLayout
+from slipring.data.layout import (
+    ACTION_INFO_KEYS,
+    UNAVAILABLE,
+    Column,
+    ObservationLayout,
+    convert_action_info,
+)
 from slipring.envs.groups.protocol import ProtocolError
 
 
 class PackedObservations:
+    """A `[count, bytes]` buffer of observations and their action info, which it owns."""
+
     def __init__(self, layout: ObservationLayout, count: int, arrays: Arrays = HOST) -> None:
         self.bytes = arrays.zeros((count, layout.nbytes), "uint8")
         self._adopt = arrays.adopt
@@ -18,7 +26,9 @@ class PackedObservations:
             (leaf, leaf.view(self.bytes), not leaf.dtype.startswith("float"))
             for leaf in layout.leaves
         ]
-        action_info = {offer.name: (offer, offer.view(self.bytes)) for offer in layout.action_info}
+        action_info = {
+            column.name: (column, column.view(self.bytes)) for column in layout.action_info
+        }
         self._mask = None
         if layout.mask_leaf is not None:
             self._mask = action_info.pop(UNAVAILABLE)[1], self._views[layout.mask_leaf][1]
@@ -36,7 +46,7 @@ class PackedObservations:
             else:
                 view[rows] = value
         if self._mask:
-            self._mask[0][rows] = self._mask[1][rows] == 0
+            self._mask[0][rows] = convert_action_info(UNAVAILABLE, self._mask[1][rows])
 
     def has_action_info(self, info: Any) -> bool:
         """Whether `info` holds all that `put_action_info` needs."""
@@ -47,19 +57,19 @@ class PackedObservations:
 
     def put_action_info(self, rows: int | slice, info: Mapping[str, Any]) -> None:
         """Store the action mask and features that go with those observations."""
-        for offer, view in self._action_info:
-            key = ACTION_INFO_KEYS[offer.name]
+        for column, view in self._action_info:
+            key = ACTION_INFO_KEYS[column.name]
             if key not in info:
                 raise ProtocolError(f"info[{key!r}] came with the first reset, and is missing now")
             value = info[key]
             if getattr(value, "dtype", None) == object:  # noqa: E721
                 # Gymnasium's vectors gather lists so, with None where there was none.
-                value = np.array([np.zeros(offer.shape) if v is None else v for v in value])
+                value = np.array([np.zeros(column.shape) if v is None else v for v in value])
             value = self._adopt(value)
-            expected = offer.shape if isinstance(rows, int) else view.shape
+            expected = column.shape if isinstance(rows, int) else view.shape
             if value.shape != expected:
                 raise _wrong_shape(f"info[{key!r}]", value, expected)
-            view[rows] = value == 0 if offer.name == UNAVAILABLE else value
+            view[rows] = convert_action_info(column.name, value)
 
 
 def _cast(leaf: Column, view: Any, rows: int | slice, value: Any) -> None:

@@ -1,14 +1,15 @@
 """What a collector needs from a group of environments, whatever their own conventions."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from slipring.data.arrays import Array
+from slipring.data.fields import REWARD
 from slipring.envs.groups.info_means import InfoMeans
 
-COST = "cost"
 # The keys of `info` that say, at an episode's end, whether it succeeded.
 SUCCESS_KEYS = ("is_success", "success")
 
@@ -21,12 +22,16 @@ class ProtocolError(ValueError):
     """An environment gave what its spaces or Gymnasium's API rule out. No restart would help."""
 
 
-class MissingCostError(ProtocolError):
-    def __init__(self) -> None:
-        super().__init__(f"the algorithm learns from info[{COST!r}], which this step lacks")
+class MissingInfoError(ProtocolError):
+    """A step's `info` lacks a number that a row field sums."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(f"the algorithm learns from info[{key!r}], which this step lacks")
 
 
 class OldApiError(ProtocolError):
+    """An environment has the API of Gym before 0.26."""
+
     def __init__(self, sign: str) -> None:
         super().__init__(
             f"this environment has the old Gym API: {sign}. Wrap it in "
@@ -35,6 +40,7 @@ class OldApiError(ProtocolError):
 
 
 def unpack_reset(result: Any) -> tuple[Any, Any]:
+    """The observation and `info` of a reset. Raises `OldApiError` for any other result."""
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise OldApiError("its reset() does not return (observation, info)")
     return result[0], result[1] or {}
@@ -57,8 +63,8 @@ class Step(NamedTuple):
     resetting: Array | None = None
     # Those cut off with no last observation, so there is nothing to bootstrap from.
     missing_final_obs: Array | None = None
-    # None unless the group was built to read it.
-    cost: Array | None = None
+    # The numbers of `info` that the group was built to read, by key.
+    signals: Mapping[str, Array] = MappingProxyType({})
     # The game's own reward and end, where wrappers clip the one or split the game into lives.
     points: Array | None = None
     game_over: Array | None = None
@@ -68,6 +74,16 @@ class Step(NamedTuple):
     dropped: Array | None = None
     # What single environments raised, by index: in their step, or if that ended, in their reset.
     errors: Mapping[int, Exception] | None = None
+
+    def signal(self, key: str) -> Array:
+        """The reward, or the number under that key of `info`."""
+        return self.reward if key == REWARD else self.signals[key]
+
+    @property
+    def beginning(self) -> Array:
+        """Where the policy's next observation owes nothing to its earlier ones."""
+        ended = self.terminated | self.truncated
+        return ended if self.resetting is None else ended | self.resetting
 
     @property
     def score(self) -> Array:
@@ -80,6 +96,8 @@ class Step(NamedTuple):
 
 
 class EnvGroup(Protocol):
+    """N environments that step together, with packed observations."""
+
     scalars: InfoMeans
     # Steps in a second of video.
     frame_rate: float

@@ -1,7 +1,7 @@
 """Single Gymnasium environments, stepped in turn as one group."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,8 @@ from slipring.envs.groups.games import GameTap
 from slipring.envs.groups.info_means import LOG, InfoMeans
 from slipring.envs.groups.packed import PackedObservations
 from slipring.envs.groups.protocol import (
-    COST,
     SUCCESS_KEYS,
-    MissingCostError,
+    MissingInfoError,
     Step,
     frame_rate_of,
     unpack_reset,
@@ -21,7 +20,10 @@ from slipring.envs.groups.protocol import (
 
 
 class SingleEnvGroup:
-    """An `EnvGroup`. It packs each observation as it comes, so one may reuse its buffer."""
+    """The `EnvGroup` of single environments, stepped in turn.
+
+    It packs each observation as it comes, so an environment may reuse its buffer.
+    """
 
     restarts_singly = True
 
@@ -32,17 +34,17 @@ class SingleEnvGroup:
         layout: ObservationLayout,
         scalars: InfoMeans,
         *,
-        cost: bool,
+        signals: Sequence[str],
     ) -> None:
         self._envs, self._make = envs, make
         self.scalars, self.frame_rate = scalars, frame_rate_of(envs[0])
         self._outcome = PackedObservations(layout, len(envs))
         self._fresh = PackedObservations(layout, len(envs))
         self._reward, self._points = np.zeros((2, len(envs)))
-        self._cost = np.zeros(len(envs)) if cost else None
+        self._signals = {key: np.zeros(len(envs)) for key in signals}
         self._flags = np.zeros((3, len(envs)), bool)
         self._terminated, self._truncated, self._success = self._flags
-        self._reads_info = bool(cost or layout.action_info or scalars.keys)
+        self._reads_info = bool(signals or layout.action_info or scalars.keys)
         self._taps = {i: tap for i, env in enumerate(envs) if (tap := GameTap.install(env))}
 
     def reset(self, seed: int) -> np.ndarray:
@@ -113,7 +115,13 @@ class SingleEnvGroup:
                     errors[index] = error
         flags = self._terminated, self._truncated
         step = Step(
-            outcome, rewards, *flags, following, cost=self._cost, success=success, errors=errors
+            outcome,
+            rewards,
+            *flags,
+            following,
+            signals=self._signals,
+            success=success,
+            errors=errors,
         )
         return self._with_games(step) if self._taps else step
 
@@ -128,13 +136,13 @@ class SingleEnvGroup:
 
     def _read(self, index: int, info: dict[str, Any], terminated: bool) -> None:
         self.scalars.read(info)
-        # Nothing is chosen in a terminal state, so it need offer nothing.
+        # Nothing is chosen in a terminal state, so it needs no action info.
         if not terminated or self._outcome.has_action_info(info):
             self._outcome.put_action_info(index, info)
-        if self._cost is not None:
-            if COST not in info:
-                raise MissingCostError
-            self._cost[index : index + 1] = info[COST]
+        for key, values in self._signals.items():
+            if key not in info:
+                raise MissingInfoError(key)
+            values[index : index + 1] = info[key]
 
     def render(self) -> Any:
         return self._envs[0].render()

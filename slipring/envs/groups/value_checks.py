@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from slipring.data.arrays import Array, Arrays, to_numpy
-from slipring.data.layout import UNAVAILABLE, ObservationLayout
+from slipring.data.layout import ACTION_INFO_KEYS, UNAVAILABLE, ObservationLayout
 from slipring.envs.groups.protocol import ProtocolError, Step
+from slipring.policies.actions import ActionSpec
 
 # A simulation that reaches this has blown up, and float32 cannot hold the square of much more.
 LARGEST = 1e18
 
 
 class ValueChecks:
-    """Looks at rewards, costs, and the parts of packed observations that a network reads."""
+    """The checks on rewards, signals, and the parts of packed observations that a network reads."""
 
-    def __init__(self, layout: ObservationLayout, arrays: Arrays) -> None:
+    def __init__(self, layout: ObservationLayout, actions: ActionSpec, arrays: Arrays) -> None:
         read = [layout.leaves[index] for index in sorted({*layout.actor, *layout.critic})]
         self._arrays, self._mask = arrays, layout.action_info_column(UNAVAILABLE)
+        self._mask_columns = actions.mask_columns
         self._floats = [c for c in (*read, *layout.action_info) if c.dtype.startswith("float")]
         # Packing keeps leaves of one width together, so few views cover them all.
         self._spans: list[tuple[int, int, Any]] = []
@@ -40,8 +42,7 @@ class ValueChecks:
         xp, values = self._arrays.xp, [step.reward, *self._views(step.outcome)]
         if step.observation is not step.outcome:
             values += self._views(step.observation)
-        if step.cost is not None:
-            values.append(step.cost)
+        values += step.signals.values()
         if step.points is not None:
             values.append(step.points)
         peaks = [xp.abs(array).max() for array in values]
@@ -60,8 +61,9 @@ class ValueChecks:
             outside = ((view < low) | (view >= end)).reshape(len(view), -1).any(1)
             yield f"observation {leaf.name!r} is not one of the classes of its space", outside
         if self._mask:
-            cause = f"the {ACTION_INFO_KEYS[UNAVAILABLE]} allows no action, and the episode has not ended"
-            yield cause, self._mask.view(packed).all(1)
+            cause = f"the {ACTION_INFO_KEYS[UNAVAILABLE]} allows no action in a live state"
+            for part in self._mask_columns:
+                yield cause, self._mask.view(packed)[:, part].all(1)
 
     def insist(self, packed: Array, live: np.ndarray, first_env: int) -> None:
         """Raises `ProtocolError` if a state in which an action is due rules every action out, or
@@ -81,4 +83,5 @@ class ValueChecks:
 
 
 def bad_rows(values: np.ndarray) -> np.ndarray:
+    """The mask of the rows that hold a NaN, or a value beyond `LARGEST`."""
     return ~(np.abs(values.reshape(len(values), -1), dtype=float) < LARGEST).all(1)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,7 @@ from slipring.envs.groups.info_means import InfoMeans
 from slipring.envs.groups.infos import final_info, final_observation, successes
 from slipring.envs.groups.packed import PackedObservations
 from slipring.envs.groups.protocol import (
-    COST,
-    MissingCostError,
+    MissingInfoError,
     ProtocolError,
     Step,
     frame_rate_of,
@@ -35,9 +34,10 @@ def prepare_members(env: Any, errors: dict[int, Exception]) -> None:
 
 
 class VectorEnvGroup:
-    """An `EnvGroup`. On a device, `SAME_STEP` with a whole `final_obs` needs no value read here.
+    """The `EnvGroup` of one vector environment.
 
-    Under the other conventions the number of rows varies, so a count crosses to the host.
+    On a device, `SAME_STEP` with a whole `final_obs` needs no value read here. Under the other
+    conventions the number of rows varies, so a count crosses to the host.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class VectorEnvGroup:
         arrays: Arrays,
         *,
         tensors: bool,
-        cost: bool,
+        signals: Sequence[str],
     ) -> None:
         self._make, self._count, self._tensors = make, int(env.num_envs), tensors
         self._leaf, self.scalars, self._arrays = layout.leaves[0], scalars, arrays
@@ -58,8 +58,8 @@ class VectorEnvGroup:
         self._previous, self._outcome, self._following = (
             PackedObservations(layout, self._count, arrays) for _ in range(3)
         )
-        self._signals = [arrays.zeros(self._count, kind) for kind in ("float64", "bool", "bool")]
-        self._cost = arrays.zeros(self._count, "float64") if cost else None
+        self._results = [arrays.zeros(self._count, kind) for kind in ("float64", "bool", "bool")]
+        self._signals = {key: arrays.zeros(self._count, "float64") for key in signals}
         self._resetting: Array | None = None
         self._errors: dict[int, Exception] = {}
         self._adopt(env)
@@ -119,13 +119,13 @@ class VectorEnvGroup:
         self._errors.clear()
         self._stepped = True
         observation, reward, terminated, truncated, info = self._env.step(self._native(actions))
-        for buffer, values in zip(self._signals, (reward, terminated, truncated), strict=True):
+        for buffer, values in zip(self._results, (reward, terminated, truncated), strict=True):
             values = self._arrays.adopt(values)
             if math.prod(values.shape) != self._count:
                 shape = f"shape {tuple(values.shape)}, but num_envs is {self._count}"
                 raise ProtocolError(f"a step's reward or end flags have {shape}")
             buffer[:] = values.reshape(self._count)
-        reward, terminated, truncated = self._signals
+        reward, terminated, truncated = self._results
         self._previous, self._following = self._following, self._previous
         self._following.put(_ALL, observation)
         following, ended = self._following.bytes, terminated | truncated
@@ -133,8 +133,8 @@ class VectorEnvGroup:
         info = info if isinstance(info, Mapping) else {}
         final = final_info(info)
         self._read(info, final, ended, resetting)
-        signals = following, reward, terminated, truncated, following, resetting
-        step = Step(*signals, cost=self._cost, errors=self._errors)
+        results = following, reward, terminated, truncated, following, resetting
+        step = Step(*results, signals=self._signals, errors=self._errors)
         if self._games:
             step = self._games.read(step, info, final)
         elif hasattr(self._inner, "with_game"):
@@ -184,17 +184,16 @@ class VectorEnvGroup:
         """What the step says beside its observation. An ended step's is in `final`."""
         self.scalars.read(info)
         self.scalars.read(final)
-        if self._following.has_action_info(info) or not self._signals[1].all():
+        if self._following.has_action_info(info) or not self._results[1].all():
             self._following.put_action_info(_ALL, info)
-        if self._cost is None:
-            return
-        if COST in info:
-            self._cost[:] = self._arrays.adopt(info[COST]).reshape(self._count)
-        elif COST not in final and (resetting is None or not resetting.all()):
-            raise MissingCostError
-        if COST in final:
-            last = self._arrays.adopt(final[COST], "float64").reshape(self._count)
-            self._arrays.put_where(self._cost, ended, last)
+        for key, values in self._signals.items():
+            if key in info:
+                values[:] = self._arrays.adopt(info[key]).reshape(self._count)
+            elif key not in final and (resetting is None or not resetting.all()):
+                raise MissingInfoError(key)
+            if key in final:
+                last = self._arrays.adopt(final[key], "float64").reshape(self._count)
+                self._arrays.put_where(values, ended, last)
 
     def _reset_some(self, ended: Array) -> None:
         """The others go on from the outcome."""

@@ -1,30 +1,29 @@
 """A collector node: one machine's collectors and server, with this in the learner's place."""
 
 import dataclasses
-import os
 import time
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from slipring.configs import resolve_inference_placement
 from slipring.data.scores import RecentScore, combine
 from slipring.health.registry import WorkerRegistry
 from slipring.ipc.arena import Fence
 from slipring.ipc.channels import Channels, Phase, split_evenly
-from slipring.ipc.control import Record
 from slipring.ipc.ingress import IngressReader, Slot
 from slipring.ipc.linux import usable_cores
-from slipring.ipc.pacing import Pacing
+from slipring.ipc.pacing import share_credit
 from slipring.ipc.process_tree import ProcessTree
+from slipring.ipc.records import EpisodeTotals, InfoSums, Message, Notice, Record
 from slipring.ipc.weight_board import WeightWriter
 from slipring.runtime import topology
 from slipring.runtime.jobs import Jobs, Machine
 from slipring.runtime.plan import Plan
-from slipring.runtime.process_pool import PASS_S, ProcessPool
+from slipring.runtime.process_pool import ProcessPool
+from slipring.runtime.restart_group import PASS_S
+from slipring.runtime.sequence import RunSequence
 from slipring.runtime.worker import HEARTBEAT_S
 
 
@@ -45,24 +44,23 @@ class NodeReport:
 
 
 class Node:
-    """`grant` and `take` may run at once, on two threads, but neither beside itself."""
+    """The Ray actor that runs one machine's collectors and server.
 
-    def __init__(self, plan: Plan, launch: int, site: Machine, envs: int) -> None:
-        training, cores = plan.config.training, min(usable_cores(), plan.node_cpus or 1)
+    `grant` and `take` may run at once, on two threads, but neither beside itself.
+    """
+
+    def __init__(self, plan: Plan, machine: Machine, envs: int) -> None:
+        training, cores = plan.config.training, min(usable_cores(), plan.topology.node_cpus or 1)
         shares = split_evenly(envs, topology.node_collectors(training, envs, cores))
         rows = min(plan.settings.replay_ingress_slot_rows, envs)
         settings = dataclasses.replace(plan.settings, replay_ingress_slot_rows=rows)
         self._channels = channels = Channels(settings, plan.sizes, shares)
-        plan = dataclasses.replace(
-            plan, placement=resolve_inference_placement(learner_device="cpu")
-        )
-        jobs = Jobs(plan, channels, Path(os.devnull), launch, site)
+        jobs = Jobs(plan, channels, machine)
         self.registry, self._records = WorkerRegistry(), list[Record]()
-        self._pool = ProcessPool(training, self, ProcessTree())
-        self._pool.add(lambda _: [[jobs.server()]])
-        self._collectors = [
-            self._pool.add(partial(jobs.collector_alone, index)) for index in range(len(shares))
-        ]
+        self._pool = pool = ProcessPool(training, self, ProcessTree())
+        pool.add(lambda _: jobs.server())
+        self._collectors = [pool.add(partial(jobs.collector, i)) for i in range(len(shares))]
+        self._sequence = RunSequence(channels, self._collectors)
         self._rings = list(map(IngressReader, channels.ingress, channels.collector_bells))
         self._board, self._fence = WeightWriter(channels.weights), Fence()
         self._scores: list[RecentScore | None] = [None] * len(shares)
@@ -71,13 +69,13 @@ class Node:
         self._told = (0, 0, 0)
         self._watched_at = self._reported_at = 0.0
 
-    def receive(self, record: Record) -> None:
-        self.registry.hear(record)
-        if record["kind"] in ("episodes", "scalars", "notice"):
-            self._records.append(record)
+    def receive(self, message: Message) -> None:
+        self.registry.hear(message)
+        if isinstance(message.record, EpisodeTotals | InfoSums | Notice):
+            self._records.append(message.record)
 
     def notice(self, text: str) -> None:
-        self._records.append({"kind": "notice", "text": text})
+        self._records.append(Notice(text))
 
     def log(self, name: str) -> None:
         """What its processes print goes to this actor's own log, which Ray keeps."""
@@ -119,19 +117,15 @@ class Node:
 
     def _supervise(self) -> bool:
         """Whether the collectors have handed over their last rows and ended."""
-        pool = self._pool
+        pool, sequence = self._pool, self._sequence
         if time.monotonic() - self._watched_at >= PASS_S:
             self._watched_at = time.monotonic()
-            if not self._draining:
+            sequence.advance(pool.elapsed, done=self._draining)
+            if running := sequence.phase == Phase.RUN:
                 pool.start_missing()
-            elif self._channels.phase.array()[0] == Phase.RUN:
-                self._channels.enter(Phase.DRAIN)
-            for group in self._collectors if self._draining else ():
-                if pool.state(group) == "starting":
-                    pool.stop(group)
-            for failure in pool.watch(0):
-                self._error = self._error or (None if self._draining else pool.restart(failure))
-        return self._draining and not any(group.lives for group in self._collectors)
+            for group, fault in pool.watch(0):
+                self._error = self._error or (group.restart(fault) if running else None)
+        return sequence.phase == Phase.FINISH
 
     def _read(self) -> list[Slot]:
         slots = []
@@ -145,14 +139,9 @@ class Node:
 
     def _extend_credit(self) -> None:
         channels, delivered = self._channels, [ring.steps for ring in self._rings]
-        pacing = Pacing(num_envs=1, updates_per_step=1, learning_starts=0, total_steps=self._limit)
-        credit, absent = (
-            channels.credit.array().tolist(),
-            [*map(self._pool.is_silent, self._collectors)],
-        )
-        channels.grant(
-            pacing.extend(sum(delivered), delivered, credit, channels.envs, absent), self._fence
-        )
+        credit, absent = channels.credit.array().tolist(), [c.silent for c in self._collectors]
+        left = self._limit - sum(delivered)
+        channels.grant(share_credit(left, delivered, credit, channels.envs, absent), self._fence)
 
     def _processes(self) -> list[dict[str, Any]]:
         self._reported_at = time.monotonic()

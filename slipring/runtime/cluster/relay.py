@@ -19,16 +19,17 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from slipring.envs.seeds import pair
 from slipring.ipc.arena import Fence
+from slipring.ipc.assignment import Assignment
 from slipring.ipc.channels import Channels, Phase
-from slipring.ipc.control import Report
 from slipring.ipc.ingress import IngressWriter, Slot
+from slipring.ipc.records import NodeHealth, Notice, Report
 from slipring.ipc.weight_board import WeightReader
 from slipring.runtime.cluster.node import Node, NodeReport
 from slipring.runtime.cluster.survey import join
-from slipring.runtime.jobs import Machine
+from slipring.runtime.jobs import Jobs, Machine
 from slipring.runtime.plan import Plan
 from slipring.runtime.restarts import RestartPolicy
-from slipring.runtime.worker import HEARTBEAT_S
+from slipring.runtime.worker import HEARTBEAT_S, Job
 
 # A node answers twice a second. After this long, others may use its credit.
 ABSENT_S = 4.0
@@ -37,14 +38,14 @@ PLACING_S = 30.0
 
 
 class NodeError(RuntimeError):
-    pass
+    """A node has failed in a way that no replacement would cure."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class RelayPlan:
-    plan: Plan
-    launch: int
-    epoch: int
+
+def relay_job(plan: Plan, channels: Channels, jobs: Jobs, epoch: int) -> Job:
+    """The job that stands in for all of a cluster's collectors."""
+    life = jobs.assign("relay", epoch=epoch)
+    return jobs.job("relay", Relay, plan, life, channels.collector_bells[0], (NodeError,))
 
 
 @dataclass
@@ -60,36 +61,46 @@ class _Link:
     """One node, through all its lives."""
 
     def __init__(
-        self, order: RelayPlan, index: int, group: Any, channels: Channels, report: Report
+        self,
+        plan: Plan,
+        life: Assignment,
+        index: int,
+        group: Any,
+        channels: Channels,
+        report: Report,
     ) -> None:
-        self._order, self._index, self._group = order, index, group
+        self._plan, self._relay, self._index, self._group = plan, life, index, group
         self._channels, self._report, self._name = channels, report, f"node-{index}"
         self._absent = channels.absent.array()
         self._ingress = IngressWriter(channels.ingress[index], channels.learner_bell)
         self._policy = RestartPolicy(
-            max_restarts=order.plan.config.training.max_restarts, hang_timeout_s="auto"
+            max_restarts=plan.config.training.max_restarts, hang_timeout_s="auto"
         )
         self._lives, self._processes = itertools.count(), list[dict[str, Any]]()
         self._backlog: deque[Slot] = deque()
         self._received = self._ingress.steps
-        if order.epoch:
+        if life.epoch:
             # The last relay took its nodes with it, and whatever they had credit for.
             self._ingress.count(max(0, int(channels.credit.array()[index]) - self._received), 0)
         self.finished = self._drained = False
         self._place()
 
     def _place(self) -> None:
-        order, envs, index = self._order, self._channels.envs, self._index
-        life = pair(order.epoch, next(self._lives))
-        site = Machine(prefix=f"{self._name}.", first_env=sum(envs[:index]), life=life)
+        plan, envs, index = self._plan, self._channels.envs, self._index
+        machine = Machine(
+            launch=self._relay.launch,
+            prefix=f"{self._name}.",
+            first_env=sum(envs[:index]),
+            life=pair(self._relay.epoch, next(self._lives)),
+        )
         self._actor = (
             ray.remote(Node)
             .options(
-                num_cpus=order.plan.node_cpus,
+                num_cpus=plan.topology.node_cpus,
                 max_concurrency=2,
                 scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
             )
-            .remote(order.plan, order.launch, site, envs[index])
+            .remote(plan, machine, envs[index])
         )
         # A life counts its steps from here, and has had credit up to `_granted` of the ring's.
         self._base = self._granted = self._received
@@ -141,14 +152,14 @@ class _Link:
 
     def _unpack(self, report: NodeReport) -> None:
         if self._placed and self._absent[self._index]:
-            self._report("notice", text=f"{self._name} answers again.")
+            self._report(Notice(f"{self._name} answers again."))
         self._placed = True
         self._set_absent(False)
         self._ingress.count(report.steps_taken, report.rows_skipped)
         self._backlog += report.slots
         self._received += sum(slot.steps for slot in report.slots)
         for record in report.records:
-            self._report(**{k: v for k, v in record.items() if k not in ("name", "epoch")})
+            self._report(record)
         if report.processes or report.restarts:
             self._processes = report.processes or self._processes
             self._tell(report.restarts)
@@ -164,7 +175,7 @@ class _Link:
 
     def _tell(self, restarts: int = 0, state: str | None = None) -> None:
         entries = [entry | {"state": state or entry["state"]} for entry in self._processes]
-        self._report("node", index=self._index, processes=entries, restarts=restarts)
+        self._report(NodeHealth(index=self._index, processes=entries, restarts=restarts))
 
     @property
     def _label(self) -> str:
@@ -183,11 +194,11 @@ class _Link:
         elif self._placed and silent > ABSENT_S and not self._absent[self._index]:
             self._set_absent(True)
             self._tell(state="silent")
-            self._report("notice", text=f"{self._label} does not answer; training goes on.")
+            self._report(Notice(f"{self._label} does not answer; training goes on."))
         elif not self._placed and silent > PLACING_S and not self._told_waiting:
             self._told_waiting = True
-            room = f"a node of its own with {self._order.plan.node_cpus} free CPUs"
-            self._report("notice", text=f"{self._name} waits until Ray has {room}.")
+            room = f"a node of its own with {self._plan.topology.node_cpus} free CPUs"
+            self._report(Notice(f"{self._name} waits until Ray has {room}."))
 
     def _write_off(self) -> None:
         """Count all the credit that this life still had as steps taken, and so as lost."""
@@ -201,7 +212,7 @@ class _Link:
         message = f"{self._label} was lost: {cause}"
         if news:
             self._tell(1, "lost")
-            self._report("notice", text=message + "\nIt is replaced when Ray has room." * replace)
+            self._report(Notice(message + "\nIt is replaced when Ray has room." * replace))
         if replace:
             if self._policy.failed(message, time.monotonic()) is None:
                 limit = f"training.max_restarts={self._policy.max_restarts}"
@@ -212,15 +223,17 @@ class _Link:
 
 
 class Relay:
+    """The worker that carries rows from a cluster's nodes, and weights and credit to them."""
+
     state, waiting_on, doing = "running", "nodes", "relay"
 
-    def __init__(self, order: RelayPlan, channels: Channels, report: Report) -> None:
-        plan, self._channels, self._fence = order.plan, channels, Fence()
+    def __init__(self, plan: Plan, life: Assignment, channels: Channels, report: Report) -> None:
+        self._channels, self._fence = channels, Fence()
         join(str(plan.config.cluster.address))
         # Ray keeps the nodes apart, and finds a lost one's bundle another.
-        bundles = [{"CPU": float(plan.node_cpus or 1)}] * plan.num_collectors
+        bundles = [{"CPU": float(plan.topology.node_cpus or 1)}] * plan.topology.num_collectors
         group = ray.util.placement_group(bundles, "STRICT_SPREAD")
-        self._links = [_Link(order, i, group, channels, report) for i in range(len(bundles))]
+        self._links = [_Link(plan, life, i, group, channels, report) for i in range(len(bundles))]
         self._board = WeightReader(channels.weights)
         self._staged = np.zeros(plan.sizes.policy_size, np.float32)
         self._version, self._weights = -1, None

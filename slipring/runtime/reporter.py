@@ -1,7 +1,6 @@
-"""Turns the workers' records into `health.json`, the metrics, the console and the summary."""
+"""A run's reports: `health.json`, the metrics, the console and the summary."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,51 +9,37 @@ from typing import Any
 
 from slipring.configs import Config
 from slipring.configs.stored import as_json
-from slipring.data.progress import Progress
 from slipring.health import loggers, trace
 from slipring.health.bottleneck import bottleneck
-from slipring.health.console import Console, progress_line
+from slipring.health.console import Console
 from slipring.health.files import FORMAT_VERSION
 from slipring.health.metrics import MetricsAccumulator, ProgressTrend
-from slipring.health.registry import WorkerRegistry
-from slipring.health.workers import WorkerHealth
+from slipring.health.text import progress_line
 from slipring.ipc.channels import Channels
-from slipring.ipc.control import Record
+from slipring.ipc.records import Evaluation, Message, Notice
 from slipring.runtime.outcome import Outcome
-from slipring.runtime.step_ledger import StepLedger
-from slipring.storage import checkpoints
+from slipring.runtime.run_state import RunState
 from slipring.storage.run_directory import RunDirectory
 
 INTERVAL_S = 1.0
 
 
-class Monitor:
+class Reporter:
+    """The writer of a run's reports, once a second and at its end."""
+
     def __init__(
         self, run_dir: RunDirectory, channels: Channels, config: Config, title: str, began: float
     ) -> None:
-        self.run_dir, self._channels, self._config, self._title = run_dir, channels, config, title
+        self.run_dir, self._config, self._title = run_dir, config, title
         # A breakpoint in a serial run needs the terminal for itself.
         self._console = Console(live=config.training.mode != "serial")
-        self._supervisor = WorkerHealth(
-            name="supervisor", role="supervisor", pid=os.getpid(), state="running"
-        )
-        self.registry, self._trend = WorkerRegistry(), ProgressTrend()
-        # The processes of each node of a cluster, as it last reported them.
-        self._nodes: dict[int, list[dict[str, Any]]] = {}
         earlier = run_dir.last_metrics()
+        self.state = RunState(run_dir, channels, earlier, began)
+        self.registry, self._trend = self.state.registry, ProgressTrend()
         self._metrics = MetricsAccumulator(earlier, config.env.log_info or ())
-        self._progress = self._saved_progress()
-        self.ledger = StepLedger(channels.ingress, earlier, self._progress.rows_ingested)
-        self._began: float = began - earlier.get("wall_seconds", 0.0)
-        self.registry.restarts = earlier.get("restarts", 0)
-        self._span = {"seconds": 0.0, "steps": 0, "updates": 0}
-        self._lag = 0
-        self._disk_failing = False
-        self._mark = (time.monotonic(), self.ledger.totals()["env_steps"], self._progress.updates)
+        self._disk_failing, totals = False, self.state.totals()
+        self._mark = (time.monotonic(), totals["env_steps"], totals["updates"])
         self._loggers = loggers.LoggerThreads(_loggers_of(config, run_dir))
-
-    def _saved_progress(self) -> Progress:
-        return next((c.progress for c in checkpoints.readable(self.run_dir.path)), Progress())
 
     def log(self, name: str) -> Path:
         return self.run_dir.log(name)
@@ -64,29 +49,15 @@ class Monitor:
         with contextlib.suppress(OSError), self.log("supervisor").open("a") as log:
             log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
-    def receive(self, record: Record) -> None:
-        kind = record["kind"]
-        if kind == "evaluation" and "eval_return" in self._metrics.latest:
+    def receive(self, message: Message) -> None:
+        record = message.record
+        if isinstance(record, Notice):
+            self.notice(record.text)
+        elif isinstance(record, Evaluation) and "eval_return" in self._metrics.latest:
             # Each has a line of its own.
             self._publish()
         self._metrics.add(record)
-        if kind == "notice":
-            self.notice(record["text"])
-        if not self.registry.hear(record):
-            return
-        if kind == "restored":
-            self._progress = Progress(**record["progress"])
-            self.ledger.restore_learner(self._progress.rows_ingested, record["rows_released"])
-        elif kind == "node":
-            self._nodes[record["index"]] = record["processes"]
-            self.registry.restarts += record["restarts"]
-            if record["restarts"]:
-                self.ledger.close_collector(record["index"])
-        elif kind == "status" and record["name"] == "learner":
-            figures = record["stats"]
-            self._progress, self._span = Progress(**figures["progress"]), figures["span"]
-            self._metrics.latest |= figures["losses"]
-            self._lag = max(self._lag, figures["policy_lag"])
+        self.state.receive(message)
 
     def tick(self) -> None:
         if time.monotonic() - self._mark[0] >= INTERVAL_S:
@@ -95,35 +66,24 @@ class Monitor:
             self._console.show(health, note)
 
     def _totals(self) -> dict[str, Any]:
-        return {
-            **self.ledger.totals(),
-            "rows_ingested": self._progress.rows_ingested,
-            "updates": self._progress.updates,
-            "updates_skipped": self._progress.updates_skipped,
-            "restarts": self.registry.restarts,
-            "mean_return": self._progress.mean_return,
-            "success_rate": self._progress.success_rate,
-            **self._metrics.standing(),
-            "wall_seconds": round(time.monotonic() - self._began, 3),
-        }
+        return self.state.totals() | self._metrics.standing()
 
     def _publish(self) -> dict[str, Any]:
-        totals, now, processes = self._totals(), time.monotonic(), self._processes()
+        totals, now, processes = self._totals(), time.monotonic(), self.state.processes()
         then, steps, updates = self._mark
         self._mark = (now, totals["env_steps"], totals["updates"])
         figures = {
             **totals,
             "steps_per_second": (totals["env_steps"] - steps) / (now - then),
             "updates_per_second": max(0, totals["updates"] - updates) / (now - then),
-            "policy_lag": self._lag,
+            "policy_lag": self._metrics.policy_lag,
             "bottleneck": bottleneck(processes),
         }
         line = self._metrics.take() | figures
-        self._lag = 0
         algo, total = self._config.algo, self._config.training.total_steps
         if figures["bottleneck"] == "none":
             self._trend.excuse()
-        self._trend.add(now, self._progress.steps, totals["updates"], totals["mean_return"])
+        self._trend.add(now, self.state.progress.steps, totals["updates"], totals["mean_return"])
         health = {
             "time": time.time(),
             "title": self._title,
@@ -152,10 +112,6 @@ class Monitor:
         while self._loggers.faults:
             self.notice(self._loggers.faults.pop(0))
 
-    def _processes(self) -> list[dict[str, Any]]:
-        found = self._channels.with_fill([self._supervisor.as_json(), *self.registry.as_json()])
-        return found + [entry for _, entries in sorted(self._nodes.items()) for entry in entries]
-
     @contextlib.contextmanager
     def _surviving_disk_errors(self) -> Iterator[None]:
         try:
@@ -170,22 +126,14 @@ class Monitor:
     def finish(self, outcome: Outcome) -> dict[str, Any]:
         """Write the last reports, and return the summary."""
         self._console.close()
-        learner = self.registry.workers.get("learner")
-        if learner is None or not learner.completed:
-            self._progress = self._saved_progress()
-            self.ledger.abandon_learner(self._progress.rows_ingested)
-        self._supervisor.state = "ended"
-        for entries in self._nodes.values():
-            entries[:] = [entry | {"state": "ended"} for entry in entries]
+        self.state.end()
         self._publish()
-        seconds = self._span["seconds"]
         summary = {
             "format_version": FORMAT_VERSION,
             "status": outcome.status,
             **self._totals(),
             **self._metrics.evaluated,
-            "steps_per_second": self._span["steps"] / seconds if seconds else 0.0,
-            "updates_per_second": self._span["updates"] / seconds if seconds else 0.0,
+            **self.state.rates,
             "run_dir": str(self.run_dir.name),
             "signal": outcome.signal,
             "error": outcome.error and self.run_dir.in_words(outcome.error),

@@ -1,0 +1,110 @@
+"""Every use of torch beyond its public interface.
+
+Each is looked up when it is needed. Where a version of torch lacks one, the run goes on in a slower
+way and says so: these functions warn, or raise `MissingInternalError` to a caller that steps down.
+"""
+
+import ctypes
+import pkgutil
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class MissingInternalError(RuntimeError):
+    """This version of torch lacks a private name."""
+
+
+def _find(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise MissingInternalError(f"torch {torch.__version__} has no {name}") from error
+
+
+def trace_on_fake_tensors(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+    """The flat graph of a call."""
+    return _find("torch.fx.experimental.proxy_tensor:make_fx")(function, tracing_mode="fake")(
+        *tensors
+    )
+
+
+def build_library(graph: Any, tensors: Sequence[Tensor], options: Mapping[str, Any]) -> str:
+    """Compile `graph` ahead of time. Returns the library's path."""
+    if any("c10d" in str(node.target) for node in graph.graph.nodes):
+        # Inductor looks up a collective's group by name. The library finds the real one as it runs.
+        store = _find("torch.testing._internal.distributed.fake_pg:FakeStore")()
+        torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
+    return str(_find("torch._inductor:aot_compile")(graph, tuple(tensors), options=options))
+
+
+def load_library(path: Path) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    """The library as a function. The public loader would import the compiler, for seconds."""
+    return _find("torch:_C._aoti.AOTIModelContainerRunnerCpu")(str(path), 1).run
+
+
+def compile_graph(graph: Any, tensors: Sequence[Tensor], options: Mapping[str, Any]) -> Any:
+    """Inductor's wrapper around its kernels for `graph`, without Dynamo."""
+    return _find("torch._inductor:compile")(graph, list(tensors), dict(options))
+
+
+def watching_operations(see: Callable[[Any, Any, Any], Any]) -> Any:
+    """A context in which `see(operation, args, kwargs)` runs each of torch's operations."""
+
+    class Watcher(_find("torch.utils._python_dispatch:TorchDispatchMode")):  # type: ignore[misc]
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            # Skipping it would import it, which takes over a second.
+            return False
+
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return see(func, args, kwargs or {})
+
+    return Watcher()
+
+
+def map_tensors(change: Callable[[Tensor], Any], tree: Any) -> Any:
+    return _find("torch.utils._pytree:tree_map_only")(Tensor, change, tree)
+
+
+def end_graph_allocations(device_index: int, pool: tuple[int, int]) -> None:
+    """Take the allocator out of capture mode, in which a failed capture leaves it."""
+    _find("torch:_C._cuda_endAllocateToPool")(device_index, pool)
+
+
+def sum_over_group(tensor: Tensor, group_name: str) -> Tensor:
+    """An all-reduce over the default group, as a functional collective that a graph can hold."""
+    try:
+        reduce = _find("torch:ops._c10d_functional.all_reduce")
+        wait = _find("torch:ops._c10d_functional.wait_tensor")
+    except MissingInternalError as error:
+        warnings.warn(f"{error}, so several learners may update eagerly", stacklevel=1)
+        torch.distributed.all_reduce(tensor := tensor.clone())
+        return tensor
+    return wait(reduce(tensor, "sum", group_name))
+
+
+def has_native_bf16() -> bool:
+    """Whether this processor multiplies bfloat16 itself."""
+    names = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+    try:
+        return any(_find(f"torch.cpu:{name}")() for name in names)
+    except MissingInternalError as error:
+        warnings.warn(f"{error}, so training.precision: auto is fp32", stacklevel=1)
+        return False
+
+
+def on_each_thread(function: Callable[[], None], threads: int) -> None:
+    """Call `function` on each thread of the OpenMP team that torch's parallel loops use."""
+    try:
+        parallel = ctypes.CDLL(_find("torch:_C.__file__")).GOMP_parallel
+    except (MissingInternalError, AttributeError) as error:
+        warnings.warn(f"{error}, so the update's threads are not pinned to cores", stacklevel=1)
+    else:
+        parallel(ctypes.CFUNCTYPE(None)(function), None, threads, 0)
