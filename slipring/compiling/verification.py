@@ -24,7 +24,6 @@ class DisagreementError(ArithmeticError):
     """A compiled or captured function gave another result than the eager one."""
 
 
-
 def verify(
     call: Call,
     eager: Call,

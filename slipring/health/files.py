@@ -21,7 +21,6 @@ class NotARunError(ValueError):
     """A folder is not a run directory that this version can read."""
 
 
-
 def read_json(run_dir: Path, name: str) -> dict[str, Any] | None:
     """One of a run's JSON files, or None if it is not there."""
     try:

@@ -41,7 +41,6 @@ class FinalSaveError(RuntimeError):
     """A run's last checkpoint could not be written."""
 
 
-
 # What a restart from the last checkpoint would only meet again.
 FATAL = (DivergedError, CheckpointError, FinalSaveError, SharingError)
 

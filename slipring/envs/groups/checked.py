@@ -32,7 +32,6 @@ class BadStepsError(RuntimeError):
     """More steps were bad than the run allows."""
 
 
-
 class BadStep(NamedTuple):
     """A step that raised an error or was not finite."""
 

@@ -41,7 +41,6 @@ class NodeError(RuntimeError):
     """A node has failed in a way that no replacement would cure."""
 
 
-
 def relay_job(plan: Plan, channels: Channels, jobs: Jobs, epoch: int) -> Job:
     """The job that stands in for all of a cluster's collectors."""
     life = jobs.assign("relay", epoch=epoch)
