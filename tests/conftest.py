@@ -10,7 +10,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_compile_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
     # Two test processes share the machine, and the tests' networks are tiny.
     torch.set_num_threads(1)
 

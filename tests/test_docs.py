@@ -74,7 +74,7 @@ def test_every_preset_trains_and_is_in_the_manual(name, run_dir):
         pytest.skip("needs Gymnasium 1.3")
     keys = [*SHORT, "algo.num_envs=4", f"training.run_dir={run_dir}"]
     summary, spaces = slipring.launch(name, keys), slipring.load_policy(run_dir).spec.actions
-    due = loader.load_config(name).algo.updates_per_step * 100 // 4
+    due = (loader.load_config(name).algo.updates_per_step or 4) * 100 // 4
     assert (summary["updates"], summary["episodes_dropped"], summary["rows_lost"]) == (due, 0, 0)
     assert slipring.load_replay(run_dir).action.shape[1] == spaces.size
     assert f"`{name}`" in (ROOT / "docs/algorithms.md").read_text()

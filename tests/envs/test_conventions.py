@@ -29,7 +29,7 @@ def test_rows_are_the_same_and_none_crosses_a_reset(run_dir, convention, n_step)
 
 @pytest.mark.parametrize("n_step", [1, 5])
 @pytest.mark.parametrize(
-    "blind",
+    "missing_final_obs",
     [
         ("counting:OnTensors", {"final_obs": False}),
         ("counting:vector", {"mode": "SAME_STEP", "processes": True}),

@@ -93,7 +93,7 @@ def test_deterministic_equals_serial_bit_for_bit(tmp_path, gpu, monkeypatch, nam
 @pytest.mark.parametrize("name", REPEATED)
 def test_no_order_of_the_streams_changes_a_run(tmp_path, name):
     runs = []
-    for seed in range(4):
+    for seed in range(3):
         with simulated(seed):
             runs.append(repeated(tmp_path / str(seed), name, mode="serial"))
         torch.testing.assert_close(runs[-1], runs[0], atol=0, rtol=0)

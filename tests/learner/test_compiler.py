@@ -13,6 +13,7 @@ from tests.runs import Launcher, config
 
 KEYS = {"normalize_observations": True, "critic_obs_groups": ["robot", "pixels"]}
 KEYS |= {"actor_obs_groups": ["robot"], "hidden_sizes": [16, 16]}
+KEEPS_OLD = "tests.faulty_algorithms:KeepsTheOldWeights"
 # Smaller products stay in float32.
 BF16 = {"precision": "bf16", "hidden_sizes": [32, 32], "batch_size": 512}
 
@@ -64,10 +65,12 @@ def test_the_guarded_update_goes_through_inductor_as_on_a_gpu(run_dir, monkeypat
     torch.testing.assert_close(compiled.snapshot(), eager.snapshot(), atol=1e-5, rtol=1e-4)
 
 
-def test_a_miscompiled_update_is_not_used(run_dir):
-    # Of a size of its own, or the right library would come from the cache.
-    keys = {"name": "tests.faulty_algorithms:Miscompiled", "hidden_sizes": [7]}
-    updater, told = make_updater(run_dir, **keys), []
+def test_a_miscompiled_update_is_not_used(run_dir, monkeypatch):
+    monkeypatch.setattr(
+        "slipring.learner.compiled_step.compile_calls",
+        lambda calls: [lambda inputs, graph=trace(*call): graph(*inputs) for call in calls],
+    )
+    updater, told = make_updater(run_dir, name="tests.faulty_algorithms:Miscompiled"), []
     updater.compile(told.append)
     updater.update(0)
     assert "disagrees with eager PyTorch on adam.m.log_temperature" in told[0]
@@ -75,15 +78,20 @@ def test_a_miscompiled_update_is_not_used(run_dir):
 
 
 def test_a_library_built_for_several_threads_is_right_with_one(run_dir):
-    keys, before = {"hidden_sizes": [256, 256], "precision": "fp32"}, torch.get_num_threads()
+    """It also returns an old tensor, which must keep its old value."""
+    keys = {"name": KEEPS_OLD, "hidden_sizes": [256, 256], "precision": "fp32"}
+    before = torch.get_num_threads()
     eager, compiled = (make_updater(run_dir, **keys) for _ in range(2))
     try:
         torch.set_num_threads(3)
         compiled.compile(pytest.fail)
         for threads in (3, 1):
             torch.set_num_threads(threads)
-            eager.update(0)
-            compiled.update(0)
+            for updater in (eager, compiled):
+                old = updater.state["actor.0.bias"].clone()
+                updater.update(0)
+                assert updater.state["old"].equal(old)
+                assert not updater.state["actor.0.bias"].equal(old)
             assert compiled.read_metrics()[0] == pytest.approx(eager.read_metrics()[0], rel=1e-3)
     finally:
         torch.set_num_threads(before)
@@ -182,16 +190,6 @@ sys.exit("torch._dynamo" in sys.modules)
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_an_update_that_returns_an_old_tensor_keeps_its_old_value(run_dir, compiled):
-    updater = filled_updater(run_dir, name="tests.faulty_algorithms:KeepsTheOldWeights")
-    if compiled:
-        updater.compile(pytest.fail)
-    before = updater.state["actor.0.bias"].clone()
-    updater.update(0)
-    assert updater.state["old"].equal(before) and not updater.state["actor.0.bias"].equal(before)
-
-
 def test_a_damaged_library_is_built_again(run_dir, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     call = (lambda x: (x + 1,), [torch.ones(2)])
@@ -201,6 +199,11 @@ def test_a_damaged_library_is_built_again(run_dir, tmp_path, monkeypatch):
     for content in (b"", whole[:-1] + bytes([whole[-1] ^ 1]), whole[: len(whole) // 2]):
         library.write_bytes(content)
         assert not builder.is_intact(library)
+
+    def build_again(_):
+        library.write_bytes(whole)
+
+    monkeypatch.setattr(builder.one_off, "call", build_again)
     (run,) = compiler.compile_calls([call])
     assert run([torch.ones(2)])[0].tolist() == [2, 2] and builder.is_intact(library)
 

@@ -125,7 +125,8 @@ def test_a_killed_follower_restarts_the_team_and_any_number_can_resume(run_dir):
     )
     for shard in state["replay.priorities"][:40].view(20, 2).T:
         assert len(shard.unique()) > 10
-    launch(config(run_dir, total_steps=len(batch) + 40, mode="serial", **keys), resume=True)
+    keys |= {"total_steps": len(batch) + 40, "mode": "serial", "num_learners": 1}
+    launch(config(run_dir, **keys), resume=True)
     assert torch.equal(load_replay(run_dir).action[: len(batch)], batch.action)
 
 

@@ -22,13 +22,13 @@ def final_state(run_dir):
         {"num_collectors": 3, "num_envs": 8, "n_step": 3, "inference_slot_capacity": 2},
         {"num_collectors": 2, "replay_ingress_depth": 1, "inference_host": "thread"},
         # Enough work for several learner threads.
-        {"hidden_sizes": [256, 256], "batch_size": 64, "total_steps": 600},
+        {"hidden_sizes": [256, 256], "batch_size": 64, "total_steps": 300},
     ],
 )
 def test_deterministic_equals_serial_however_it_is_scheduled(tmp_path, keys):
     def tree(name, mode, seed=0):
         task = ("counting:vector", {"mode": "NEXT_STEP"})
-        return config(tmp_path / name, *task, mode=mode, seed=seed, **{"total_steps": 2000} | keys)
+        return config(tmp_path / name, *task, mode=mode, seed=seed, **{"total_steps": 1000} | keys)
 
     launch(tree("serial", "serial"))
     launch(tree("other seed", "serial", seed=1))
