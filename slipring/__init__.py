@@ -1,4 +1,4 @@
-"""Slipring: a multi-process actor/learner runtime for off-policy reinforcement learning."""
+"""Slipring: a multi-process actor/learner runtime for reinforcement learning."""
 
 from typing import TYPE_CHECKING
 

@@ -28,6 +28,9 @@ def config(run_dir, factory="counting:Counting", kwargs=None, **keys):
         "tensorboard": False,
         "mode": "async",
     }
+    if keys.get("name") in ("ppo", "appo"):
+        tree["algo"] = {"num_envs": 4, "hidden_sizes": [8], "rollout_steps": 10}
+        tree["algo"] |= {"epochs": 2, "minibatches": 2}
     # So that an environment's own assertions fail the test.
     tree["training"]["max_bad_share"] = 0
     if str(factory).startswith(("counting:", "tasks:Faulty")):

@@ -32,10 +32,18 @@ def test_no_file_leads_back_to_itself_through_its_imports():
 
 
 def test_no_collector_ring_or_learner_names_what_belongs_to_one_algorithm():
-    keys = {f.name for f in KEYS.values() if set(f.metadata["only"]) < set(ALGORITHMS)}
+    # The keys of a whole family are about replay or rollouts, which are the runtime's.
+    families = [{"sac", "td3", "dqn"}, {"ppo", "appo"}]
+    keys = {
+        field.name
+        for field in KEYS.values()
+        if not any(set(field.metadata["only"]) >= family for family in families)
+    }
     # Prioritised replay gives any algorithm its `weight`; `kwargs` is Python's word too.
     names = (keys | FIELDS.keys() | {*ALGORITHMS}) - {*Algorithm.fields, "weight", "kwargs"}
-    pattern = re.compile(rf"[\"'.]({'|'.join(names)})\b(?!\()|\b(Sac|Td3|Dqn|TwinCritic)\b")
+    pattern = re.compile(
+        rf"[\"'.]({'|'.join(names)})\b(?!\()|\b(Sac|Td3|Dqn|Ppo|Appo|TwinCritic)\b"
+    )
     found = {
         path.name: match[0]
         for path, text in SOURCES.items()

@@ -5,6 +5,8 @@ import torch
 from slipring.algorithms.adam import Adam
 from slipring.algorithms.algorithm import Algorithm, Update
 from slipring.algorithms.dqn import Dqn
+from slipring.algorithms.on_policy import OnPolicyAlgorithm
+from slipring.algorithms.ppo import Appo, Ppo
 from slipring.algorithms.sac import Sac
 from slipring.algorithms.targets import follow, initial_targets, with_targets
 from slipring.algorithms.td3 import Td3
@@ -20,8 +22,11 @@ __all__ = [
     "Adam",
     "Algorithm",
     "Answer",
+    "Appo",
     "Dqn",
     "Network",
+    "OnPolicyAlgorithm",
+    "Ppo",
     "RowField",
     "Sac",
     "Source",
@@ -33,28 +38,38 @@ __all__ = [
     "with_targets",
 ]
 
-_BUILT_IN: dict[str, type[Algorithm]] = {"sac": Sac, "td3": Td3, "dqn": Dqn}
+_BUILT_IN: dict[str, type[Algorithm]] = {
+    "sac": Sac,
+    "td3": Td3,
+    "dqn": Dqn,
+    "ppo": Ppo,
+    "appo": Appo,
+}
 
 
 def default_name(actions: ActionSpec) -> str:
     """The built-in algorithm that `algo.name: auto` takes for this action space."""
-    return "dqn" if actions.count else "sac"
+    return next(name for name in ("sac", "dqn", "ppo") if _BUILT_IN[name].accepts(actions))
+
+
+def algorithm_class(name: str) -> type[Algorithm]:
+    return _BUILT_IN.get(name) or import_class("algo.name", name, Algorithm)
 
 
 def make_algorithm(
     config: AlgoConfig, layout: ObservationLayout, actions: ActionSpec, precision: str = "fp32"
 ) -> Algorithm:
     """The algorithm that `config` names. Raises `ConfigError` if it cannot take these actions."""
-    kind = _BUILT_IN.get(config.name) or import_class("algo.name", config.name, Algorithm)
+    kind = algorithm_class(config.name)
     if not kind.accepts(actions):
-        needs, has = (
-            "Discrete" if kind.discrete else "Box",
-            "Discrete" if actions.count else "a Box",
-        )
-        way_out = f"use {default_name(actions)}"
-        if len(actions.parts) > 1:
-            has = f"made of {len(actions.parts)} discrete parts"
-            way_out = "in a factory, map a Discrete to it with a gymnasium.ActionWrapper"
-        cause = f"{config.name} needs a {needs} action space, and this one is {has}; {way_out}"
+        has = "Discrete" if actions.count else "a Box" if actions.parts[0].bounded else "unbounded"
+        if len(actions.parts) > 1 or actions.members:
+            has = f"made of {len(actions.parts)} parts"
+        needs = f"needs a {'Discrete' if kind.discrete else 'bounded Box'} action space"
+        cause = f"{config.name} {needs}, and this one is {has}; use {default_name(actions)}"
         raise ConfigError("algo.name", cause)
-    return kind(config, layout, actions, torch.bfloat16 if precision == "bf16" else torch.float32)
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    algorithm = kind(config, layout, actions, dtype)
+    if config.memory and algorithm.recurrent is None:
+        raise ConfigError("algo.memory", f"{config.name} does not call use_memory()")
+    return algorithm

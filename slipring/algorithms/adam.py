@@ -1,6 +1,6 @@
 """Gradient descent with Adam, as pure functions of named tensors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -15,13 +15,29 @@ EPSILON = 1e-8
 FLOOR = 1e-25
 
 
+def gradient_limit(config: AdamConfig) -> float:
+    """The norm that each optimiser's gradient is clipped to, or 0 for none."""
+    return 0.0 if isinstance(config.max_grad_norm, str) else config.max_grad_norm
+
+
 class Adam:
     """The Adam optimiser, for the tensors of a state whose names start with `prefix`.
 
     Its moments and its `learning_rate` are tensors of that state too.
     """
 
-    def __init__(self, prefix: str, config: AdamConfig, *, decay: bool = True) -> None:
+    def __init__(
+        self,
+        prefix: str,
+        config: AdamConfig,
+        *,
+        decay: bool = True,
+        also: Sequence[str] = (),
+        rate: str = "learning_rate",
+    ) -> None:
+        """It `also` trains those of further prefixes. `rate` names its learning rate."""
+        self._prefixes, self._rate = tuple(f"{name}." for name in (prefix, *also)), rate
+        self._clips = gradient_limit(config) > 0
         self._prefix, self._betas = prefix, config.adam_betas
         self._decay = config.weight_decay if decay else 0.0
 
@@ -49,12 +65,17 @@ class Adam:
         scalars = [name for name, output in aux.items() if output.ndim == 0]
         *means, value = average([*gradients, *(aux[name] for name in scalars), value.detach()])
         aux |= zip(scalars, means[len(weights) :], strict=True)
-        return self.step(dict(zip(weights, means, strict=False)), state), value, aux
+        means = means[: len(weights)]
+        if self._clips:
+            norm = torch.stack([mean.square().sum() for mean in means]).sum().sqrt()
+            scale = (state["max_grad_norm"] / (norm + 1e-6)).clamp(max=1)
+            means = [mean * scale for mean in means]
+        return self.step(dict(zip(weights, means, strict=True)), state), value, aux
 
     def step(self, gradients: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> Tensors:
         """The tensors that change for these gradients, which all learners must agree on."""
         first, second = self._betas
-        rate = state["learning_rate"] * state[f"adam.gain.{self._prefix}"]
+        rate = state[self._rate] * state[f"adam.gain.{self._prefix}"]
         epsilon = state[f"adam.epsilon.{self._prefix}"]
         changed = self._clock(state[f"adam.step.{self._prefix}"] + 1)
         for name, gradient in gradients.items():
@@ -63,12 +84,12 @@ class Adam:
             changed[f"adam.m.{name}"], changed[f"adam.v.{name}"] = m, v
             weight = state[name]
             if self._decay:
-                weight = weight * (1 - state["learning_rate"] * self._decay)
+                weight = weight * (1 - state[self._rate] * self._decay)
             changed[name] = weight - rate * m / (v.sqrt() + epsilon)
         return changed
 
     def _own(self, state: Mapping[str, Tensor]) -> Tensors:
-        return {k: v for k, v in state.items() if f"{k}.".startswith(f"{self._prefix}.")}
+        return {k: v for k, v in state.items() if f"{k}.".startswith(self._prefixes)}
 
     def _clock(self, step: Tensor) -> Tensors:
         """The bias corrections of the coming step, folded into two scalars.

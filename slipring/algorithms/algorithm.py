@@ -7,11 +7,15 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from slipring.algorithms.adam import gradient_limit
+from slipring.algorithms.recurrence import CARRY, SERIAL, recall
 from slipring.configs import AlgoConfig
 from slipring.data.fields import RowField
 from slipring.data.layout import ObservationLayout
+from slipring.data.observations import Remembered
 from slipring.data.tensors import Tensors
 from slipring.policies.actions import ActionSpec
+from slipring.policies.memory import RecurrentLayer
 from slipring.policies.network import Network
 from slipring.policies.spec import Answer
 
@@ -62,6 +66,8 @@ class Algorithm(abc.ABC):
     carry_size = 0
     # The first is the one that acts.
     networks: Sequence[Network] = ()
+    # The layer of `algo.memory`, once `use_memory` has made it.
+    recurrent: RecurrentLayer | None = None
 
     def __init__(
         self, config: AlgoConfig, layout: ObservationLayout, actions: ActionSpec, dtype: torch.dtype
@@ -71,8 +77,30 @@ class Algorithm(abc.ABC):
 
     @classmethod
     def accepts(cls, actions: ActionSpec) -> bool:
-        """Whether it can act in this space. By default: one part, of the kind `discrete` says."""
-        return len(actions.parts) == 1 and cls.discrete == bool(actions.count)
+        """Whether it can act in this space. By default: one bounded part, as `discrete` says."""
+        (part, *others), count = actions.parts, actions.count
+        return not (others or actions.members) and part.bounded and cls.discrete == bool(count)
+
+    def use_memory(self) -> None:
+        """Take up `algo.memory`, if it is set. Updates must then `recall` their batch."""
+        if self.config.memory:
+            self.recurrent = RecurrentLayer(self.config, self.layout)
+            self.carry_size = self.recurrent.carry_size
+            self.fields += tuple(field for field in (SERIAL, CARRY) if field not in self.fields)
+
+    @property
+    def burn_in(self) -> int:
+        """The rows at the start of each sequence of a batch that only warm the memory up."""
+        return self.config.burn_in
+
+    def recall(self, weights: Mapping[str, Tensor], batch: Batch) -> Batch:
+        """The rows to train on, with observations that hold the memory, if there is one."""
+        if self.recurrent is None or isinstance(batch.state, Remembered):
+            return batch
+        return recall(self.recurrent, weights, batch, self.config.sequence_length, self.burn_in)
+
+    def _every_network(self) -> list[Network]:
+        return [*self.networks, *filter(None, [self.recurrent])]
 
     @abc.abstractmethod
     def initial_state(self, generator: torch.Generator) -> Tensors:
@@ -105,27 +133,31 @@ class Algorithm(abc.ABC):
     def advance(self, state: Tensors, batch: Batch) -> Tensors:
         """What every update changes first: the count in `step`, and the networks' normalisers."""
         changed = {"step": state["step"] + 1}
-        for network in self.networks:
+        for network in self._every_network():
             changed |= network.observe(state, batch.state, changed["step"])
         return changed
 
     def hyperparameters(self) -> dict[str, float]:
         """Numbers that updates find as tensors in their state: changing one needs no compile."""
-        return {name: getattr(self.config, name) for name in ("learning_rate", "gamma", "tau")}
+        config, names = self.config, ("learning_rate", "gamma", "tau")
+        return {name: getattr(config, name) for name in names} | {
+            "critic_learning_rate": config.critic_learning_rate or config.learning_rate,
+            "max_grad_norm": gradient_limit(config),
+        }
 
     def policy_weights(self, state: Mapping[str, Tensor]) -> Tensors:
         """The float32 tensors of `state` that `act` reads."""
-        return self.networks[0].own(state)
+        return self.networks[0].own(state) | (self.recurrent.own(state) if self.recurrent else {})
 
     def memory(self, batch_size: int) -> int:
         """About how many bytes the state and one update take."""
         # Each weight has a gradient, two moments, a new value and perhaps a target.
-        return sum(4 * (6 * net.size + 4 * batch_size * net.units) for net in self.networks)
+        return sum(4 * (6 * net.size + 4 * batch_size * net.units) for net in self._every_network())
 
     def work(self, batch_size: int) -> int:
         """About how many multiplications one update takes."""
         # Forwards on both states, and backwards for the inputs and for the weights, at the least.
-        return 5 * batch_size * sum(network.work for network in self.networks)
+        return 5 * batch_size * sum(network.work for network in self._every_network())
 
 
 def row_mean(values: Tensor, batch: Batch) -> Tensor:

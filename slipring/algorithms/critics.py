@@ -7,6 +7,7 @@ from torch import Tensor
 
 from slipring.algorithms.adam import Adam
 from slipring.algorithms.algorithm import Algorithm, Batch, Update, discount, row_mean
+from slipring.algorithms.recurrence import training_memory
 from slipring.algorithms.targets import initial_targets, with_targets
 from slipring.configs import ConfigError
 from slipring.data.tensors import Tensors
@@ -35,10 +36,14 @@ class TwinCritic:
             extra_inputs=owner.actions.size,
             copies=2,
         )
-        self._adam = Adam(name, config)
+        # The reward's critic trains the memory, which the other networks only read.
+        self._recurrent = None if cost else owner.recurrent
+        also = [self._recurrent.name] if self._recurrent else []
+        self._adam = Adam(name, config, also=also, rate="critic_learning_rate")
 
     def initial(self, generator: torch.Generator) -> Tensors:
         weights = self.network.initial(generator)
+        weights |= self._recurrent.initial(generator) if self._recurrent else {}
         return weights | self._adam.initial(weights) | initial_targets(weights, self.network.name)
 
     def values(self, weights: Mapping[str, Tensor], observations: Tensor, action: Tensor) -> Tensor:
@@ -75,7 +80,8 @@ class TwinCritic:
             probs = self._project(moved, probs)
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
-            outputs = self._outputs(weights, batch.state, batch.action)
+            seen = training_memory(weights, batch.state) if self._recurrent else batch.state
+            outputs = self._outputs(weights, seen, batch.action)
             q = self._expect(outputs)
             if self._atoms:
                 losses = -(probs * outputs.log_softmax(-1)).sum(-1)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from slipring.algorithms.adam import Adam
 from slipring.algorithms.algorithm import Algorithm, Batch, Update, as_uniform, discount, row_mean
+from slipring.algorithms.recurrence import training_memory
 from slipring.algorithms.targets import follow, initial_targets, with_targets
 from slipring.data.fields import FIELDS
 from slipring.data.layout import CANDIDATES
@@ -27,6 +28,7 @@ class Dqn(Algorithm):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self.use_memory()
         config, self.count = self.config, self.actions.count
         # A score for each action, and a draw against epsilon; then each episode's acting head.
         self.act_noise, self.episode_noise = self.count + 1, int(config.heads > 1)
@@ -44,12 +46,12 @@ class Dqn(Algorithm):
         if config.prior_scale:
             # Never trained: it keeps the heads apart wherever there are no data yet.
             self.networks.append(Network("prior", config, self.layout, **shape))
-        self.adam = Adam("q", config)
+        self.adam = Adam("q", config, also=[self.recurrent.name] if self.recurrent else [])
 
     def initial_state(self, generator: torch.Generator) -> Tensors:
         epsilon = 1.0 if self.config.epsilon_steps else self.config.epsilon
         state = {"step": torch.tensor(0), "epsilon": torch.tensor(epsilon)}
-        for network in self.networks:
+        for network in self._every_network():
             state |= network.initial(generator)
         return state | self.adam.initial(state) | initial_targets(state, "q")
 
@@ -60,7 +62,7 @@ class Dqn(Algorithm):
         return super().hyperparameters() | schedule
 
     def policy_weights(self, state: Mapping[str, Tensor]) -> Tensors:
-        weights = {k: v for network in self.networks for k, v in network.own(state).items()}
+        weights = {k: v for network in self._every_network() for k, v in network.own(state).items()}
         return weights | {"epsilon": state["epsilon"]}
 
     def act(
@@ -83,13 +85,15 @@ class Dqn(Algorithm):
         return _best(scores, unavailable).float()
 
     def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
+        batch = self.recall(state, batch)
         new = self.advance(state, batch)
         state = state | new
         td_target = self._td_target(state, batch)
         action_info = batch.curr_unavailable_actions_mask, batch.curr_available_actions
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
-            q = _pick(self._trained(weights, batch.state, *action_info), batch.action)
+            seen = training_memory(weights, batch.state)
+            q = _pick(self._trained(weights, seen, *action_info), batch.action)
             errors = q - td_target
             losses = 0.5 * errors.square()
             if batch.bootstrap_mask is not None:

@@ -26,6 +26,7 @@ class Sac(Algorithm):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self.use_memory()
         config, size = self.config, self.actions.size
         self.act_noise, self.update_noise = size, 2 * size
         self.actor = Network("actor", config, self.layout, outputs=2 * size)
@@ -66,6 +67,7 @@ class Sac(Algorithm):
         return self.delayed(self.update_critic, auto=1)
 
     def update_critic(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
+        batch = self.recall(state, batch)
         new = self.advance(state, batch)
         state, temperature = state | new, state["log_temperature"].exp()
         action, log_prob = self._sample(state, batch.next_state, noise.chunk(2, dim=1)[1])
@@ -80,6 +82,7 @@ class Sac(Algorithm):
         return Update(new, metrics | {"temperature": temperature}, errors)
 
     def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
+        batch = self.recall(state, batch)
         new, metrics, errors = self.update_critic(state, batch, noise)
         state = state | new
 

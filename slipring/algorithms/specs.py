@@ -6,6 +6,7 @@ from functools import partial
 import torch
 
 from slipring.algorithms.algorithm import Algorithm
+from slipring.algorithms.recurrence import act_with_memory
 from slipring.configs import ConfigError
 from slipring.data.fields import FIELDS, RowField, Source, standard_fields
 from slipring.data.requests import AnswerSchema, RequestSchema
@@ -42,8 +43,9 @@ def _declaration(algorithm: Algorithm, field: str | RowField) -> RowField:
 def policy_spec(algorithm: Algorithm) -> PolicySpec:
     """The policy of an algorithm, without weights."""
     served, carry = row_schema(algorithm).fields_from(Source.SERVED), algorithm.carry_size
+    layer = algorithm.recurrent
     return PolicySpec(
-        act=algorithm.act,
+        act=partial(act_with_memory, layer, algorithm.act) if layer else algorithm.act,
         initial_weights=partial(_initial_weights, algorithm),
         actions=algorithm.actions,
         requests=RequestSchema(

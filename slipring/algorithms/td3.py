@@ -30,6 +30,7 @@ class Td3(Algorithm):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self.use_memory()
         self.act_noise = self.update_noise = self.actions.size
         self.actor = Network("actor", self.config, self.layout, outputs=self.actions.size)
         self.critic = TwinCritic("critic", self)
@@ -56,6 +57,7 @@ class Td3(Algorithm):
         return self.delayed(self.update_critic, auto=2)
 
     def update_critic(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
+        batch = self.recall(state, batch)
         new = self.advance(state, batch)
         state, clip = state | new, self.config.target_noise_clip
         smoothing = (self.config.target_noise * noise).clamp(-clip, clip)
@@ -64,6 +66,7 @@ class Td3(Algorithm):
         return Update(new | changed, metrics, errors)
 
     def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
+        batch = self.recall(state, batch)
         new, metrics, errors = self.update_critic(state, batch, noise)
         state = state | new
 

@@ -13,7 +13,7 @@ from slipring.version import __version__
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="launch-runtime",
-        description="Train an off-policy agent with collector, inference and learner processes.",
+        description="Train an agent with collector, inference and learner processes.",
         epilog="Exit codes: 0 finished, 1 failed, 2 bad config or usage, 128 + signal interrupted.",
     )
     parser.add_argument(

@@ -71,7 +71,10 @@ class SlotGroup:
             slot, spec.requests, spec.answers, actions, self._observations, arrays, noise
         )
         uniform = arrays.sampler("uniform", seeds.for_rows(first_env))
-        self.builder = make_row_builder(schema, self.size, spec.n_step, spec.gamma, arrays, uniform)
+        serials = arrays.adopt(seeds.first_serials(first_env, self.size))
+        self.builder = make_row_builder(
+            schema, self.size, spec.n_step, spec.gamma, arrays, uniform, serials
+        )
         self.episodes = EpisodeStats(self.size, spec.num_envs, arrays)
 
     def start(self) -> None:

@@ -25,7 +25,9 @@ class NStepWindows:
         gamma: float,
         arrays: Arrays,
         uniform: Callable[[tuple[int, ...]], Array],
+        serials: Array = None,
     ) -> None:
+        """`serials` are those of each environment's first step, and become this object's."""
         self._arrays, self._n_step, self._gamma, self._uniform = arrays, n_step, gamma, uniform
         self._length = length = n_step + bool(schema.fields_from(Source.NEXT_ACTION))
         self._rows = arrays.zeros((length, num_envs, schema.nbytes), "uint8")
@@ -38,6 +40,8 @@ class NStepWindows:
         self._actions, self._next_actions = views_of(Source.ACTION), views_of(Source.NEXT_ACTION)
         self._terminated, self._truncated = views_of(Source.TERMINATED), views_of(Source.TRUNCATED)
         self._carries, self._lengths = views_of(Source.CARRY), views_of(Source.SPAN)
+        self._serials, self._serial = views_of(Source.SERIAL), serials
+        self._versions = views_of(Source.VERSION)
         self._served = [(f.name, views[f.name]) for f in schema.fields_from(Source.SERVED)]
         self._drawn = [(f.value, views[f.name]) for f in schema.fields_from(Source.BERNOULLI)]
         self._sums = [
@@ -74,6 +78,10 @@ class NStepWindows:
                 self._whole[newest] = False
         self._open[newest] = self._held[newest]
         self._begin(newest, state, decision)
+        if self._serials:
+            for view in self._serials:
+                view[newest] = self._serial
+            self._serial += 1 + step.beginning
 
         self._discounts *= self._open
         for key, sums, _ in self._sums:
@@ -111,6 +119,8 @@ class NStepWindows:
             view[index] = state
         for view in self._actions:
             view[index] = decision.action
+        for view in self._versions:
+            view[index] = decision.version
         for view in self._carries:
             view[index] = decision.carry
         for name, view in self._served:

@@ -32,9 +32,10 @@ def make_row_builder(
     gamma: float,
     arrays: Arrays,
     uniform: Callable[[tuple[int, ...]], Array],
+    serials: Array,
 ) -> RowBuilder:
     """The builder that can fill every field of `schema`."""
-    windows = NStepWindows(schema, num_envs, n_step, gamma, arrays, uniform)
+    windows = NStepWindows(schema, num_envs, n_step, gamma, arrays, uniform, serials)
     if schema.fields_from(Source.EPISODE_SUM):
         return WholeEpisodes(windows, schema, num_envs, gamma, arrays)
     return windows

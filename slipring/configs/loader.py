@@ -108,7 +108,8 @@ def _merge(
     given = dotted_values(tree or {})
     if any(given.get(key) or dict(overrides).get(key) for key in _ENV_NAMES):
         inherited = {key: value for key, value in inherited.items() if key not in _ENV_NAMES}
-    values = dotted_values(as_tree(Config())) | {"training.run_dir": None} | {**inherited}
+    values = dotted_values(as_tree(Config())) | {"training.run_dir": None}
+    values |= {key: value for key, value in inherited.items() if value is not None}
     values = {key: objects.hide(key, value, literal=True) for key, value in values.items()}
     values |= {key: objects.hide(key, value) for key, value in given.items()}
     for key, value in values.items():

@@ -11,8 +11,10 @@ from slipring.configs.errors import ConfigError
 from slipring.configs.objects import is_plain
 from slipring.configs.rules import auto_or, choice, count, number, optional, several
 
-ALGORITHMS = ("sac", "td3", "dqn")
+_OFF_POLICY, _ON_POLICY = ("sac", "td3", "dqn"), ("ppo", "appo")
+ALGORITHMS = (*_OFF_POLICY, *_ON_POLICY)
 _ACTOR_CRITIC = ("sac", "td3")
+_WITH_CRITIC = (*_ACTOR_CRITIC, *_ON_POLICY)
 # How alike two names must be, from 0 to 1, for one to be suggested in place of the other.
 NEAR = 0.75
 _LAYERS = several(count(1, 2**16), most=32)
@@ -38,9 +40,9 @@ def _mapping(only: tuple[str, ...] = ALGORITHMS) -> Any:
     return dataclasses.field(default_factory=dict, metadata=metadata)
 
 
-def _setting(default: int | None, maximum: int | None = None, *, resumable: bool = True) -> Any:
+def _setting(default: int | None, maximum: int | None = None, **traits: Any) -> Any:
     """A key of `RuntimeSettings`. It stays None when omitted, so that the manifest can tell."""
-    traits = {"default": default, "maximum": maximum, "resumable": resumable}
+    traits = {"default": default, "maximum": maximum, "resumable": True, **traits}
     metadata = {**_key(None, optional(count(1, maximum or rules.LARGEST_COUNT))).metadata, **traits}
     return dataclasses.field(default=None, metadata=metadata)
 
@@ -75,10 +77,13 @@ class ObservationConfig:
     actor_obs_groups: tuple[str, ...] | None = _key(None, optional(several(rules.text, most=256)))
     # Those that the critic sees; null means the actor's.
     critic_obs_groups: tuple[str, ...] | None = _key(
-        None, optional(several(rules.text, most=256)), _ACTOR_CRITIC
+        None, optional(several(rules.text, most=256)), _WITH_CRITIC
     )
-    # Scale network inputs by their running mean and variance.
-    normalize_observations: bool = _key(False, rules.flag)
+    # Scale network inputs by their running mean and variance. Auto does so on-policy.
+    normalize_observations: bool | str = _key("auto", auto_or(rules.flag))
+    # A recurrent layer over the actor's observations, whose output every network also sees.
+    memory: str | None = _key(None, optional(choice("gru", "lstm")))
+    memory_size: int = _key(64, count(1, 2**14))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +92,8 @@ class NetworkConfig(ObservationConfig):
 
     hidden_sizes: tuple[int, ...] = _key((256, 256), _LAYERS)
     # Null means `hidden_sizes`.
-    critic_hidden_sizes: tuple[int, ...] | None = _key(None, optional(_LAYERS), _ACTOR_CRITIC)
-    activation: str = _key("relu", choice("relu", "silu", "elu"))
+    critic_hidden_sizes: tuple[int, ...] | None = _key(None, optional(_LAYERS), _WITH_CRITIC)
+    activation: str = _key("relu", choice("relu", "silu", "elu", "tanh"))
     layer_norm: bool = _key(False, rules.flag)
     # Or "module:Class", a torch module to use in place of each MLP.
     network: str = _key("mlp", choice("mlp", or_import=True))
@@ -102,6 +107,12 @@ class AdamConfig:
     adam_betas: tuple[float, ...] = _key((0.9, 0.999), rules.pair(number(0, 0.999999)))
     # Decoupled, as in AdamW.
     weight_decay: float = _free(0.0, number(0))
+    # Null means `learning_rate`.
+    critic_learning_rate: float | None = _free(None, optional(number(0, above=True)), _ACTOR_CRITIC)
+    # What a gradient's norm is clipped to, where 0 is no clipping. Auto is 1 on-policy, else 0.
+    max_grad_norm: float | str = _free("auto", auto_or(number(0)))
+    # How the rates change over the run. Auto is adaptive on-policy, and else constant.
+    lr_schedule: str = _free("auto", auto_or(choice("constant", "linear", "cosine", "adaptive")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,12 +120,15 @@ class ReplayConfig:
     """The keys of `algo` that the replay and its sampler read."""
 
     # Transitions kept; the oldest are overwritten.
-    replay_capacity: int = _key(1_000_000, count())
+    replay_capacity: int = _key(1_000_000, count(), _OFF_POLICY)
     # Draw rows in proportion to their last error, to the power `priority_exponent`.
-    prioritized: bool = _free(False, rules.flag)
-    priority_exponent: float = _key(0.6, number(0, 1))
+    prioritized: bool = _free(False, rules.flag, _OFF_POLICY)
+    priority_exponent: float = _key(0.6, number(0, 1), _OFF_POLICY)
     # How fully importance weights undo that bias.
-    importance_exponent: float = _free(0.4, number(0, 1))
+    importance_exponent: float = _free(0.4, number(0, 1), _OFF_POLICY)
+    # With a memory: the steps that are trained in a row, and those before that only warm it up.
+    sequence_length: int = _free(16, count(1, 1024))
+    burn_in: int = _free(8, count(0, 1024), _OFF_POLICY)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,16 +141,16 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     kwargs: dict[str, Any] = _mapping(only=())
     # Environments over all collectors.
     num_envs: int = _key(8, count(1, 2**20))
-    batch_size: int | None = _setting(256)
+    batch_size: int | None = _setting(256, only=_OFF_POLICY)
     # Updates for every `num_envs` transitions.
-    updates_per_step: int | None = _setting(4, resumable=False)
+    updates_per_step: int | None = _setting(4, only=_OFF_POLICY, resumable=False)
     # Transitions taken with random actions before the first update.
-    learning_starts: int = _key(1000, count(0))
+    learning_starts: int = _key(1000, count(0), _OFF_POLICY)
     gamma: float = _key(0.99, number(0, 1))
     # How far the target critics move towards the critics in each update.
-    tau: float = _free(0.005, number(0, 1, above=True))
+    tau: float = _free(0.005, number(0, 1, above=True), _OFF_POLICY)
     # The most steps that one row spans.
-    n_step: int = _key(1, count(1, 1000))
+    n_step: int = _key(1, count(1, 1000), _OFF_POLICY)
 
     # Critic updates for each of the actor's; auto is 1 for SAC and 2 for TD3.
     actor_interval: int | str = _key("auto", auto_or(count(1, 16)), _ACTOR_CRITIC)
@@ -173,6 +187,22 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     heads: int = _key(1, count(1, 256), ("dqn",))
     head_probability: float = _key(0.5, number(0, 1, above=True), ("dqn",))
     prior_scale: float = _key(0.0, number(0), ("dqn",))
+
+    # Steps of each environment in a rollout, passes over it, and minibatches in a pass.
+    rollout_steps: int = _key(128, count(2, 2**20), _ON_POLICY)
+    epochs: int = _key(5, count(1, 1000), _ON_POLICY)
+    minibatches: int = _key(4, count(1, 2**16), _ON_POLICY)
+    gae_lambda: float = _free(0.95, number(0, 1), _ON_POLICY)
+    clip_range: float = _free(0.2, number(0, above=True), _ON_POLICY)
+    # The weights of the entropy bonus and of the value loss.
+    entropy_weight: float = _free(0.0, number(0), _ON_POLICY)
+    value_weight: float = _free(0.5, number(0), _ON_POLICY)
+    # The KL divergence that the adaptive schedule keeps within a factor of two.
+    target_kl: float = _free(0.01, number(0, above=True), _ON_POLICY)
+    # Where a continuous action's standard deviation starts, in half-widths of its range.
+    initial_std: float = _key(1.0, number(0, above=True), _ON_POLICY)
+    # Train the critic on returns scaled by their running mean and variance.
+    normalize_returns: bool = _key(True, rules.flag, _ON_POLICY)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -308,7 +338,10 @@ def check_keys_apply(algo: AlgoConfig) -> None:
         if algo.name not in readers and getattr(algo, field.name) != getattr(
             AlgoConfig(), field.name
         ):
-            others = " and ".join(readers) or "an algorithm of your own"
+            others = (
+                " and ".join(readers).replace(" and ", ", ", max(0, len(readers) - 2))
+                or "an algorithm of your own"
+            )
             raise ConfigError(f"algo.{field.name}", f"is for {others}, and this is {algo.name}")
 
 

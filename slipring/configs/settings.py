@@ -58,10 +58,12 @@ def resolve_runtime_settings(
     algo_name: str,
     num_envs: int,
     ingress_rows_limit: int | None = None,
+    defaults: Mapping[str, int] | None = None,
 ) -> RuntimeSettings:
     """Check the settings in `cfg` and fill in their defaults. Nothing is clamped.
 
-    `ingress_rows_limit` is how many rows one collector's ingress ring has memory for.
+    `ingress_rows_limit` is how many rows one collector's ingress ring has memory for. `defaults`
+    are an algorithm's own, by name.
     """
     values = dotted_values(as_tree(cfg) if isinstance(cfg, Config) else cfg)
     num_envs = _count("algo.num_envs", num_envs, algo_name, None)
@@ -74,6 +76,7 @@ def resolve_runtime_settings(
             default = num_envs
             if ingress_rows_limit is not None:
                 maximum = max(1, ingress_rows_limit // effective["replay_ingress_depth"])
+        default = (defaults or {}).get(name, default)
         configured = check_setting(values, key, algo_name, maximum)
         effective[name] = value = configured or default
         origins.append(

@@ -20,6 +20,15 @@ def to_numpy(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
+def map_arrays(change: Callable[[Array], Any], values: Any) -> Any:
+    """An array, or nested dictionaries and tuples of arrays, with `change` applied to each."""
+    if isinstance(values, dict):
+        return {key: map_arrays(change, value) for key, value in values.items()}
+    if isinstance(values, tuple):
+        return tuple(map_arrays(change, value) for value in values)
+    return change(values)
+
+
 class Arrays:
     """The array operations that a collector needs, on numpy. `TensorArrays` has them on torch."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from slipring.data.fields import ACTIONS, OBSERVED
+from slipring.data.fields import ACTIONS, OBSERVED, Source
 from slipring.data.layout import Column
 from slipring.data.schema import RowSchema
 
@@ -41,6 +41,8 @@ def example_rows(
         column = schema.columns[field.name]
         if field.source in OBSERVED:
             fill_randomly(column.view(rows), parts, generator)
+        elif field.source is Source.SERIAL:
+            column.view(rows)[:] = generator.choice([1, 2], len(rows), p=[0.9, 0.1]).cumsum()
         elif field.source in ACTIONS:
             column.view(rows)[:] = generator.permutation(actions)
         else:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 REWARD = "reward"
+SERIAL_BITS = 43
 
 
 class Source(enum.StrEnum):
@@ -32,6 +33,13 @@ class Source(enum.StrEnum):
     SERVED = enum.auto()
     # The carry that `act` was given for the row's first step.
     CARRY = enum.auto()
+    # An int64 that is one more for the next step of the same episode, and for no other step.
+    # Shifted right by `SERIAL_BITS`, it is the number of the environment.
+    SERIAL = enum.auto()
+    # The number of updates behind the weights that acted.
+    VERSION = enum.auto()
+    # Zero from collectors. An on-policy learner fills it in before it trains on a rollout.
+    LEARNER = enum.auto()
     TERMINATED = enum.auto()
     TRUNCATED = enum.auto()
     # How many steps the row spans.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -68,6 +68,20 @@ class Leaves(dict[str, torch.Tensor]):
     @property
     def shape(self) -> torch.Size:
         return next(iter(self.values())).shape[:1]
+
+
+class Remembered(NamedTuple):
+    """A batch of observations, with the output of a recurrent layer that has seen up to them."""
+
+    observations: torch.Tensor | Leaves
+    # `[B, memory_size]`.
+    memory: torch.Tensor
+    # Computes `memory` again from other weights, so that a loss can train the layer.
+    recompute: Callable[[Mapping[str, torch.Tensor]], torch.Tensor] | None = None
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.observations.shape
 
 
 def network_input(columns: Sequence[Column], leaves: Sequence[torch.Tensor]) -> Any:

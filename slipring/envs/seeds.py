@@ -8,6 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from slipring.data.fields import SERIAL_BITS
+
 # Simulators take a seed as a signed 32-bit integer, and add an environment's index to it.
 _SEED_RANGE = 2**31 - 2**20
 
@@ -42,6 +44,11 @@ class Seeds:
 
     def for_rows(self, index: int) -> np.random.Generator:
         return np.random.default_rng(self._sequence(2, index))
+
+    def first_serials(self, first: int, count: int) -> np.ndarray:
+        """For those environments. They start at random, so no life continues another's."""
+        start = np.random.default_rng(self._sequence(3, first)).integers(2 ** (SERIAL_BITS - 1))
+        return (np.arange(first, first + count) << SERIAL_BITS) + start
 
     def seed_globals(self, *key: int) -> None:
         """For environments that draw from a library's global generator."""

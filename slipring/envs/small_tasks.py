@@ -1,4 +1,4 @@
-"""Small tasks that each need one thing of an algorithm: deep exploration, a budget, or eyes."""
+"""Small tasks that each need one thing of an algorithm: exploration, a budget, eyes or memory."""
 
 from typing import Any, ClassVar
 
@@ -80,3 +80,32 @@ class Catch(gymnasium.Env[np.ndarray, Any]):
         cells = np.zeros((self._CELLS, self._CELLS, 3), np.uint8)
         cells[self._height, self._ball, 0] = cells[-1, self._paddle, 1] = 255
         return cells.repeat(self._PIXELS, 0).repeat(self._PIXELS, 1)
+
+
+class Cue(gymnasium.Env[np.ndarray, Any]):
+    """A task that needs memory: a cue is shown once, and naming it after `delay` steps pays 1.
+
+    Naming the other one pays -1, so the best that a policy without memory can expect is 0.
+    """
+
+    def __init__(self, delay: int = 6) -> None:
+        self.observation_space, self.action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+        self._delay = delay
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._cue, self._steps = int(self.np_random.integers(2)), 0
+        return np.array([2 * self._cue - 1, 0], np.float32), {}
+
+    def step(self, action: int) -> StepResult:
+        asked, self._steps = self._steps == self._delay, self._steps + 1
+        observation = np.array([0, self._steps == self._delay], np.float32)
+        return observation, asked * (2.0 * (action == self._cue) - 1), asked, False, {}
+
+
+def without_velocities(task: str) -> gymnasium.Env[Any, Any]:
+    """`CartPole-v1` or `Pendulum-v1`, observed by its positions alone."""
+    env, kept = gymnasium.make(task), {"CartPole-v1": [0, 2], "Pendulum-v1": [0, 1]}[task]
+    space: Any = env.observation_space
+    narrowed = spaces.Box(space.low[kept], space.high[kept])
+    return gymnasium.wrappers.TransformObservation(env, lambda values: values[kept], narrowed)

@@ -23,14 +23,14 @@ from slipring.data.layout import (
     packed_bytes,
     select_groups,
 )
-from slipring.policies.actions import ActionSpec, BoxPart, DiscretePart
+from slipring.policies.actions import NO_BOUND, ActionSpec, BoxPart, DiscretePart
 
 # Each class of a discrete observation is an input column of the networks.
 MOST_CLASSES = 2**16
 # The shortest side of an image, and of a board, which `algo.encoder: conv` takes failing one.
 SMALLEST_IMAGE, SMALLEST_BOARD = 8, 3
-# Simulators write "unbounded" as a large number, and MuJoCo as this one.
-UNBOUNDED = 1e10
+# Simulators write "unbounded" as a large number: the largest integer, or in MuJoCo 1e10.
+UNBOUNDED = 2**31 - 1
 # What an observation may call its action mask.
 MASK_LEAVES = ("action_mask", "action_masks")
 
@@ -176,6 +176,9 @@ def with_action_info(
 
 def read_actions(space: Any, env_key: str) -> ActionSpec:
     """The spec of a Gymnasium action space. Raises `ConfigError` if it has none."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space.spaces):
+        members = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return ActionSpec.of({key: read_actions(member, env_key) for key, member in members})
     if not _is_array(space):
         raise ConfigError(
             env_key,
@@ -187,14 +190,10 @@ def read_actions(space: Any, env_key: str) -> ActionSpec:
         parts = tuple(DiscretePart(count=count, start=start) for start, count in choices)
         dtype = space.dtype.name if space.shape else "int64"
         return ActionSpec(parts=parts, shape=space.shape, dtype=dtype)
-    largest = UNBOUNDED if space.low.dtype.kind == "f" else 2**31 - 1
-    if np.abs([space.low, space.high], dtype=float).max() >= largest:
-        raise ConfigError(
-            env_key,
-            f"the action space {space} is unbounded; give it finite low and high, for example "
-            "with a gymnasium.ActionWrapper in a factory",
-        )
-    low, high = (tuple(end.ravel().astype(float).tolist()) for end in (space.low, space.high))
+    ends = np.array([space.low.ravel(), space.high.ravel()], float)
+    low, high = map(
+        tuple, np.where(abs(ends) < UNBOUNDED, ends, np.copysign(NO_BOUND, ends)).tolist()
+    )
     return ActionSpec(
         parts=(BoxPart(low=low, high=high),), shape=space.shape, dtype=space.low.dtype.name
     )

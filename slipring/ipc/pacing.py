@@ -4,10 +4,13 @@ The learner makes every update that is due, takes in the steps that have arrived
 weights, and lets each collector go `LEAD` vector steps past what it has delivered. Collectors take
 those while the learner trains on the round before. So collection is never more than two rounds
 ahead of the updates, and no update is made before its steps have arrived.
+
+On-policy, a round is a whole rollout, so weights are published only while no request is open.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 LEAD = 4
 
@@ -20,6 +23,18 @@ class Pacing:
     updates_per_step: int
     learning_starts: int
     total_steps: int
+
+    # The vector steps that a collector may go past what it has delivered.
+    lead: int = LEAD
+    # Whether a round waits for all the steps that it has given credit for.
+    whole_rounds: ClassVar[bool] = False
+    # Whether collectors get new credit before the updates that are due are made.
+    overlaps: bool = True
+
+    @property
+    def updates_together(self) -> int:
+        """So many updates belong together, and no checkpoint comes between them."""
+        return 1
 
     def updates_due(self, steps: int) -> int:
         trained = min(steps, self.total_steps) - self.learning_starts
@@ -39,12 +54,38 @@ class Pacing:
         return min(self.total_steps, self.learning_starts) if warming_up else self.total_steps
 
 
+@dataclass(frozen=True, kw_only=True)
+class RolloutPacing(Pacing):
+    """On-policy pacing, in which a round is one rollout of `lead` vector steps and its updates."""
+
+    updates_per_rollout: int
+    whole_rounds = True
+
+    @property
+    def updates_together(self) -> int:
+        return self.updates_per_rollout
+
+    @property
+    def rollout_size(self) -> int:
+        return self.lead * self.num_envs
+
+    def updates_due(self, steps: int) -> int:
+        return min(steps, self.total_steps) // self.rollout_size * self.updates_per_rollout
+
+    def steps_behind(self, updates: int) -> int:
+        return -(-updates // self.updates_per_rollout) * self.rollout_size
+
+    def step_limit(self, steps: int) -> int:
+        return min(self.total_steps, (steps // self.rollout_size + 1) * self.rollout_size)
+
+
 def share_credit(
     steps_left: int,
     delivered: Sequence[int],
     credit: Sequence[int],
     envs: Sequence[int],
     absent: Sequence[bool],
+    most_lead: int = LEAD,
 ) -> list[int]:
     """New credit for collectors of `envs` environments that have `delivered` so many steps.
 
@@ -54,7 +95,9 @@ def share_credit(
     triples = zip(credit, delivered, absent, strict=True)
     limits = [given if gone else max(owed, given) for owed, given, gone in triples]
     spare = steps_left - (sum(limits) - sum(delivered))
-    for lead in range(1, LEAD + 1):
+    for lead in range(1, most_lead + 1):
+        if spare <= 0:
+            break
         for index, size in enumerate(envs):
             room = limits[index] + size <= delivered[index] + lead * size
             if spare > 0 and room and not absent[index]:

@@ -124,6 +124,8 @@ class Leader(_Member):
         return super().read_metrics()
 
     def read(self, start: int, stop: int) -> Tensor:
+        if not self._spec.sharded:
+            return self.replay.read(start, stop)
         self._told(torch.tensor([start, stop]), self._saving)
         return super().read(start, stop)
 
@@ -189,7 +191,11 @@ class Follower:
             updater.read(start, stop)
 
     def stats(self) -> dict[str, Any]:
-        return {"replay_rows": len(self.updater.replay) // self.updater.shard.count}
+        updater = self.updater
+        return {
+            "replay_rows": len(updater.replay)
+            // (updater.shard.count if updater._spec.sharded else 1)
+        }
 
     def close(self) -> None:
         self._reader.join()

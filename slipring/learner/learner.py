@@ -89,6 +89,10 @@ class Learner:
         return self.progress.steps >= self._spec.pacing.total_steps or self._good_enough()
 
     @property
+    def can_save(self) -> bool:
+        return self.progress.updates % self._spec.pacing.updates_together == 0
+
+    @property
     def state(self) -> str:
         updates = self.progress.updates
         caught_up = not self._round_open and self._due <= updates == self._published
@@ -97,7 +101,8 @@ class Learner:
     def step(self) -> bool:
         phase = int(self._phase[0])
         # An interrupted run saves at once; the updates that it owes are made when it resumes.
-        if self.progress.updates < self._due and (phase == Phase.RUN or self.goal_reached):
+        goes_on = phase == Phase.RUN or self.goal_reached or not self.can_save
+        if self.progress.updates < self._due and goes_on:
             self.doing = "update"
             self.pending.settle(wait=False)
             self._update()
@@ -109,6 +114,9 @@ class Learner:
         in_order = self._spec.lockstep and phase == Phase.RUN
         arrived, complete = self._ingest(in_order)
         absent, self._known_absent = self._known_absent, self._absent.tolist()
+        if self._spec.pacing.whole_rounds and phase == Phase.RUN:
+            owing = zip(self._rings, self._credit.tolist(), self._known_absent, strict=True)
+            complete &= all(gone or ring.steps >= credit for ring, credit, gone in owing)
         self._round_open |= arrived or absent != self._known_absent
         if self._round_open and complete:
             self._begin_round(grant=phase == Phase.RUN)
@@ -127,7 +135,10 @@ class Learner:
             # No earlier, or the compiler would inherit a single core.
             self._pinning.use(self._tuner.threads)
             self._first = (began, progress.steps, progress.updates)
-        progress.updates += self.updater.update(progress.updates, self._due - progress.updates)
+        most, together = self._due - progress.updates, self._spec.pacing.updates_together
+        if together > 1:
+            most = together - progress.updates % together
+        progress.updates += self.updater.update(progress.updates, most)
         self._last = (time.monotonic(), progress.steps, progress.updates)
         # The thread count can change how a product rounds, so a reproducible run keeps its own.
         if not self._spec.lockstep:
@@ -172,10 +183,14 @@ class Learner:
             self._due = pacing.updates_due(steps)
         if not grant or self.goal_reached:
             return
+        if self.progress.updates < self._due and not pacing.overlaps:
+            # The next steps must come from the weights that these updates make.
+            self._round_open = True
+            return
         self._publish()
         delivered = [ring.steps for ring in self._rings]
         left, credit = pacing.step_limit(steps) - steps, self._credit.tolist()
-        credit = share_credit(left, delivered, credit, self._envs, self._known_absent)
+        credit = share_credit(left, delivered, credit, self._envs, self._known_absent, pacing.lead)
         self.pending.then(partial(self._grant, credit, steps >= pacing.learning_starts))
 
     def _grant(self, credit: list[int], use_policy: bool) -> None:
@@ -196,7 +211,7 @@ class Learner:
     def stats(self) -> tuple[Training, dict[str, Any]]:
         """The run's figures and this worker's own, since the last call."""
         progress, (losses, updates, skipped) = self.progress, self.updater.read_metrics()
-        progress.updates_skipped += skipped
+        progress.updates_skipped += skipped + self.updater.take_unmade()
         self._skipped_in_a_row = self._skipped_in_a_row + skipped if skipped == updates else 0
         if self._skipped_in_a_row >= MOST_SKIPPED:
             raise DivergedError("every step", progress.updates)

@@ -31,10 +31,17 @@ class Sampler:
         self.feedback: Tensors = {}
         self.tensors: Tensors = {"draws": self._draws}
 
-    def sample(self, generator: torch.Generator, rows: Tensor) -> None:
-        """Fill `rows` with the next batch."""
+    def sample(self, number: int, generator: torch.Generator, rows: Tensor) -> bool:
+        """Fill `rows` with the batch for update `number`, from 0. False if there is none."""
         self._draws.random_(generator=generator)
         self._replay.gather(self._replay.locate(self._own_draws), rows)
+        return True
+
+    def added(self, rows: Tensor) -> None:
+        """These rows have just gone into the replay."""
+
+    def updated(self, number: int) -> None:
+        """Update `number` has been made."""
 
     @staticmethod
     def weigh(fields: Tensors, feedback: Tensors) -> Tensors:
@@ -76,10 +83,11 @@ class PrioritizedSampler(Sampler):
         self.tensors |= {f"the sampler's {name}": tensor for name, tensor in self.feedback.items()}
         self.feedback["exponent"] = constant(config.priority_exponent)
 
-    def sample(self, generator: torch.Generator, rows: Tensor) -> None:
+    def sample(self, number: int, generator: torch.Generator, rows: Tensor) -> bool:
         self._draws.uniform_(generator=generator)
         self.steps[0].run()
         self._replay.gather(self._index, rows)
+        return True
 
     @staticmethod
     def weigh(fields: Tensors, feedback: Tensors) -> Tensors:

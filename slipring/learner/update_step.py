@@ -42,12 +42,7 @@ class InPlaceUpdate:
         `totals` are each metric's sum, each one's count, and the counts of all and of skipped
         steps. `sampling` is the sampler's `feedback`.
         """
-        columns = self.schema.layout.leaves
-        fields = fields | {
-            f.name: network_input(columns, [leaves[f.name, i] for i in range(len(columns))])
-            for f in self.schema.fields_from(*OBSERVED)
-        }
-        batch = TransitionBatch.from_fields(self.sampler.weigh(fields, sampling))
+        batch = as_batch(self.schema, self.sampler.weigh(fields, sampling), leaves)
         with averaging(self.mean):
             changed, metrics, errors = self.function(dict(state), batch, noise)
         if unknown := [*metrics.keys() - self.metrics, *changed.keys() - state.keys()]:
@@ -65,6 +60,18 @@ class InPlaceUpdate:
         self.sampler.learn(errors, sampling)
         _assign(state, changed)
         return ()
+
+
+def as_batch(
+    schema: RowSchema, fields: Tensors, leaves: dict[tuple[str, int], Tensor]
+) -> TransitionBatch:
+    """A batch as an algorithm gets it, from its `fields` and the `leaves` of its observations."""
+    columns = schema.layout.leaves
+    observations = {
+        f.name: network_input(columns, [leaves[f.name, i] for i in range(len(columns))])
+        for f in schema.fields_from(*OBSERVED)
+    }
+    return TransitionBatch.from_fields(fields | observations)
 
 
 def _assign(state: Tensors, changed: Tensors) -> None:

@@ -1,6 +1,7 @@
 """An algorithm's state on a device, with the replay, sampler and compiled steps that train it."""
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slipring.algorithms import Algorithm
+from slipring.algorithms import Algorithm, OnPolicyAlgorithm
 from slipring.compiling.binding import Arguments
 from slipring.compiling.cuda import deterministic_kernels
 from slipring.configs.schema import ReplayConfig
@@ -20,12 +21,19 @@ from slipring.data.tensors import Tensors
 from slipring.learner.compiled_step import CompiledStep, StepCompiler
 from slipring.learner.frames import FrameReplay
 from slipring.learner.replay import WHOLE, Replay, Shard
+from slipring.learner.rollouts import Passes, RolloutSampler
 from slipring.learner.samplers import PrioritizedSampler, Sampler
+from slipring.learner.sequences import SequenceSampler
 from slipring.learner.update_step import InPlaceUpdate
 from slipring.policies.averaging import Mean
 
 # Updates that a GPU is given at once, between which the learner attends to nothing else.
 MOST_QUEUED = 16
+# What the learning rates are multiplied by, once this share of the run's updates is made.
+_SCHEDULES: dict[str, Callable[[float], float]] = {
+    "linear": lambda share: 1 - share,
+    "cosine": lambda share: (1 + math.cos(math.pi * share)) / 2,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +56,16 @@ class UpdaterSpec:
     deterministic: bool
     # Whether a failure to compile is an error.
     must_compile: bool
+    # On-policy, how each rollout is trained on.
+    passes: Passes | None
+    # `linear` and `cosine` take the learning rates to zero over the run's updates.
+    schedule: str
+    total_updates: int
+
+    @property
+    def sharded(self) -> bool:
+        """Whether several learners split the replay. Rollouts and sequences need all of it."""
+        return self.passes is None and self.algorithm.recurrent is None
 
 
 class Updater:
@@ -65,17 +83,23 @@ class Updater:
         self.device, self.policy_weights = device, [*algorithm.policy_weights(self.state).values()]
         self._generator = torch.Generator(device).manual_seed(draws_seed)
         self.replay = _make_replay(spec, shard, device)
-        self._sampler = (
-            PrioritizedSampler(self.replay, size, shard, device, spec.replay)
-            if spec.replay.prioritized
-            else Sampler(self.replay, size, shard, device)
+        # The batch. Each of its sequences has rows ahead of those that are trained.
+        extra = (
+            size // spec.replay.sequence_length * algorithm.burn_in if algorithm.recurrent else 0
         )
-        # The batch.
-        self.rows = torch.zeros(size, spec.schema.nbytes, dtype=torch.uint8, device=device)
+        self.rows = torch.zeros(size + extra, spec.schema.nbytes, dtype=torch.uint8, device=device)
         self._noise = torch.zeros(shard.count, size, algorithm.update_noise, device=device)
         self._totals = torch.zeros(2 * len(algorithm.metrics) + 2, device=device)
+        constant = partial(torch.tensor, dtype=torch.float32, device=device)
+        numbers = algorithm.hyperparameters()
+        self._constants = {name: constant(value) for name, value in numbers.items()}
+        self._rates = {k: v for k, v in numbers.items() if k.endswith("learning_rate")}
+        self._unmade = 0
 
-        arguments, steps = self._arguments(device), {}
+        arguments, steps = self._arguments(), {}
+        self._sampler = self._make_sampler(size, arguments)
+        arguments = {**arguments, "noise": self._noise[shard.rank], "totals": self._totals}
+        arguments["sampling"] = self._sampler.feedback
         for function in dict.fromkeys(algorithm.cycle):
             update = InPlaceUpdate(
                 function=function,
@@ -92,20 +116,29 @@ class Updater:
         self.form = "eager"
         self._kernels = deterministic_kernels if spec.deterministic else contextlib.nullcontext
 
-    def _arguments(self, device: str) -> Arguments:
-        """Those of `InPlaceUpdate`."""
-        constant = partial(torch.tensor, dtype=torch.float32, device=device)
-        constants = {k: constant(v) for k, v in self._spec.algorithm.hyperparameters().items()}
+    def _arguments(self) -> Arguments:
+        """The state, and the batch as `as_batch` takes it."""
         batch = self._spec.schema.unpack(self.rows, list)
         observations = {name: part for name, part in batch.items() if isinstance(part, list)}
         return {
-            "state": self.state | constants,
+            "state": self.state | self._constants,
             "fields": {name: part for name, part in batch.items() if name not in observations},
             "leaves": {(k, i): leaf for k, v in observations.items() for i, leaf in enumerate(v)},
-            "noise": self._noise[self.shard.rank],
-            "totals": self._totals,
-            "sampling": self._sampler.feedback,
         }
+
+    def _make_sampler(self, size: int, arguments: Arguments) -> Sampler:
+        spec, replay, shard, algorithm = self._spec, self.replay, self.shard, self._spec.algorithm
+        if isinstance(algorithm, OnPolicyAlgorithm):
+            assert spec.passes
+            return RolloutSampler(
+                replay, algorithm, spec.schema, spec.passes, shard, self.rows, arguments
+            )
+        if algorithm.recurrent:
+            sequences = size // spec.replay.sequence_length
+            return SequenceSampler(replay, spec.schema, sequences, shard, self.device)
+        if spec.replay.prioritized:
+            return PrioritizedSampler(replay, size, shard, self.device, spec.replay)
+        return Sampler(replay, size, shard, self.device)
 
     def compile(self, warn: Callable[[str], None] = print) -> None:
         """Compile the steps, and on a GPU capture them. `warn` hears of a form that is dropped."""
@@ -136,6 +169,7 @@ class Updater:
 
     def add(self, rows: Tensor) -> None:
         self.replay.add(rows)
+        self._sampler.added(rows)
 
     def start_at(self, number: int) -> None:
         self.replay.start_at(number)
@@ -149,10 +183,22 @@ class Updater:
         count = min(most, MOST_QUEUED) if self.rows.is_cuda else 1
         with self._kernels():
             for number in range(done, done + count):
-                self._sampler.sample(self._generator, self.rows)
+                if not self._sampler.sample(number, self._generator, self.rows):
+                    self._unmade += 1
+                    continue
+                if schedule := _SCHEDULES.get(self._spec.schedule):
+                    for name, rate in self._rates.items():
+                        factor = schedule(number / self._spec.total_updates)
+                        self._constants[name].fill_(rate * factor)
                 self._noise.normal_(generator=self._generator)
                 self._cycle[number % len(self._cycle)].run()
+                self._sampler.updated(number)
         return count
+
+    def take_unmade(self) -> int:
+        """How many updates since the last call had no batch."""
+        unmade, self._unmade = self._unmade, 0
+        return unmade
 
     def read_metrics(self) -> tuple[dict[str, float], int, int]:
         """Since the last call: the means, the updates, and those skipped. Waits for the device."""
@@ -185,4 +231,10 @@ def _make_replay(spec: UpdaterSpec, shard: Shard, device: str) -> Replay:
     capacity, prioritized = spec.replay.replay_capacity, spec.replay.prioritized
     if reach := spec.frame_reach:
         return FrameReplay(capacity, spec.schema, device, prioritized=prioritized, reach=reach)
-    return Replay(capacity, spec.schema.nbytes, device, prioritized=prioritized, shard=shard)
+    return Replay(
+        capacity,
+        spec.schema.nbytes,
+        device,
+        prioritized=prioritized,
+        shard=shard if spec.sharded else WHOLE,
+    )

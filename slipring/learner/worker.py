@@ -120,9 +120,12 @@ class LearnerWorker:
         elif self._saving is not None:
             if self._saving.done():
                 self._collect_save()
-        elif time.monotonic() >= self._next_save and self._saved != self._position():
+        elif time.monotonic() >= self._next_save and self._has_news():
             self._saved, self._saving = self._position(), self._saver.save()
         return busy
+
+    def _has_news(self) -> bool:
+        return self._learner.can_save and self._saved != self._position()
 
     def _position(self) -> tuple[int, ...]:
         progress = self._learner.progress

@@ -13,11 +13,16 @@ from slipring.data.arrays import HOST, Array, Arrays
 
 Uniform = Callable[[tuple[int, ...]], Array]
 ToEnv = Callable[[Array], Array]
+# The bound that stands for none.
+NO_BOUND = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BoxPart:
-    """Continuous values between `low` and `high`, which a policy gives in [-1, 1]."""
+    """Continuous values between `low` and `high`, which a policy gives in [-1, 1].
+
+    A value that lacks a bound is given in its own units. Either kind is clipped to its bounds.
+    """
 
     # It has no choices to mask.
     count: ClassVar[int] = 0
@@ -29,14 +34,20 @@ class BoxPart:
     def size(self) -> int:
         return len(self.low)
 
+    @property
+    def bounded(self) -> bool:
+        return max(map(abs, self.low + self.high)) < NO_BOUND
+
     def mapping(self, arrays: Arrays, dtype: str) -> ToEnv:
         ends, whole = np.array([self.low, self.high]), np.dtype(dtype).kind != "f"
         wide = dtype == "float64" or (whole and np.abs(ends).max() > 2**24)
         # Whole numbers share the range evenly, the two at its ends too.
-        radius = ends[1] / 2 - ends[0] / 2 + whole / 2
+        free = (np.abs(ends) >= NO_BOUND).any(0)
+        radius = np.where(free, 1, ends[1] / 2 - ends[0] / 2 + whole / 2)
+        middle = np.where(free, 0, ends[1] / 2 + ends[0] / 2)
         low, high, centre, reach = (
             arrays.adopt(values, "float64" if wide else "float32")
-            for values in (*ends, ends[1] / 2 + ends[0] / 2, radius)
+            for values in (*ends, middle, radius)
         )
 
         def scale(unit: Array) -> Array:
@@ -62,6 +73,7 @@ class DiscretePart:
     """One of `count` choices, which a policy gives as a zero-based index in one column."""
 
     size: ClassVar[int] = 1
+    bounded: ClassVar[bool] = True
 
     count: int
     start: int = 0
@@ -85,8 +97,15 @@ class ActionSpec:
 
     parts: tuple[BoxPart | DiscretePart, ...]
     # Of one action, as the environment takes it.
-    shape: tuple[int, ...]
-    dtype: str
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    # For a Dict by key, or a Tuple by position, the spaces whose parts these are.
+    members: tuple[tuple[str | int, "ActionSpec"], ...] = ()
+
+    @classmethod
+    def of(cls, members: Mapping[Any, "ActionSpec"]) -> Self:
+        parts = tuple(part for member in members.values() for part in member.parts)
+        return cls(parts=parts, members=tuple(members.items()))
 
     @property
     def size(self) -> int:
@@ -108,7 +127,12 @@ class ActionSpec:
         return _slices(part.count for part in self.parts)
 
     def mapping(self, arrays: Arrays = HOST) -> ToEnv:
-        """A function from `[N, size]` to a new `[N, *shape]` array that the space contains."""
+        """A function from `[N, size]` to a new `[N, *shape]` array that the space contains.
+
+        For a Dict or Tuple it gives a dictionary or tuple of such arrays.
+        """
+        if self.members:
+            return self._nested_mapping(arrays)
         first, *others = mappings = [part.mapping(arrays, self.dtype) for part in self.parts]
 
         def joined(action: Array) -> Array:
@@ -117,6 +141,18 @@ class ActionSpec:
 
         to_env = joined if others else first
         return lambda action: arrays.adopt(to_env(action).reshape(-1, *self.shape), self.dtype)
+
+    def _nested_mapping(self, arrays: Arrays) -> ToEnv:
+        columns = _slices(member.size for _, member in self.members)
+        mappings = {
+            key: (m.mapping(arrays), c) for (key, m), c in zip(self.members, columns, strict=True)
+        }
+
+        def to_env(action: Array) -> Any:
+            values = {key: inner(action[:, own]) for key, (inner, own) in mappings.items()}
+            return tuple(values.values()) if 0 in values else values
+
+        return to_env
 
     def random(
         self, uniform: Uniform, rows: int, unavailable: Array | None, arrays: Arrays = HOST
@@ -130,6 +166,8 @@ class ActionSpec:
 
     def in_float32(self) -> Self:
         """This space, with float32 in place of float64."""
+        if self.members:
+            return self.of({key: member.in_float32() for key, member in self.members})
         if self.dtype != "float64":
             return self
         parts = tuple(part.in_float32() for part in self.parts)
@@ -137,6 +175,8 @@ class ActionSpec:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        if stored["members"]:
+            return cls.of({key: cls.from_json(member) for key, member in stored["members"]})
         parts = tuple(
             DiscretePart(**part)
             if "count" in part

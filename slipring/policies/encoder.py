@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from slipring.configs import ConfigError
 from slipring.configs.classes import import_class
 from slipring.configs.schema import ObservationConfig
 from slipring.data.layout import Column
-from slipring.data.observations import Leaves, flatten_leaves
+from slipring.data.observations import Leaves, Remembered, flatten_leaves
 from slipring.data.tensors import Tensors
 from slipring.policies.images import ConvEncoder, as_image
 from slipring.policies.modules import PureModule
@@ -33,7 +34,7 @@ class Encoder:
         self._normalizer = Normalizer(
             name=f"{name}_input",
             size=sum(leaf.size * n for leaf, n in zip(leaves, self._numeric, strict=True)),
-            enabled=config.normalize_observations and any(self._numeric),
+            enabled=config.normalize_observations is True and any(self._numeric),
         )
         self.module: PureModule | None = None
         zeros = torch.zeros(2, sum(leaf.size for leaf in leaves))
@@ -50,19 +51,23 @@ class Encoder:
                 cause = f"{config.encoder}({shapes}) failed: {type(error).__name__}: {error}"
                 raise ConfigError("algo.encoder", cause) from error
             self.outputs = self.module.outputs
+        self.outputs += config.memory_size if config.memory else 0
 
     def initial(self, generator: torch.Generator) -> Tensors:
         weights = self.module.initial(generator) if self.module else {}
         return weights | self._normalizer.initial()
 
-    def observe(self, state: Mapping[str, Tensor], x: Tensor, batches: Tensor) -> Tensors:
+    def observe(self, state: Mapping[str, Tensor], x: Any, batches: Tensor) -> Tensors:
         """The normaliser's statistics once it has seen `x`."""
         if not self._normalizer.enabled:
             return {}
+        x = x.observations if isinstance(x, Remembered) else x
         return self._normalizer.observe(state, self._numbers(self._split(x)), batches)
 
-    def __call__(self, weights: Mapping[str, Tensor], x: Tensor | Leaves) -> Tensor:
+    def __call__(self, weights: Mapping[str, Tensor], x: Tensor | Leaves | Remembered) -> Tensor:
         """Raw observations, as `network_input` gives them, to `[B, outputs]`."""
+        if isinstance(x, Remembered):
+            return torch.cat([self(weights, x.observations), x.memory], 1)
         if self.module:
             return self.module(weights, self._prepare(weights, x))
         if all(self._numeric) and not isinstance(x, Leaves):

@@ -10,7 +10,12 @@ from torch.nn import functional
 
 from slipring.data.tensors import Tensors
 
-_ACTIVATIONS = {"relu": torch.relu_, "silu": functional.silu, "elu": functional.elu}
+_ACTIVATIONS = {
+    "relu": torch.relu_,
+    "silu": functional.silu,
+    "elu": functional.elu,
+    "tanh": torch.tanh,
+}
 # A product of fewer multiplications is faster in float32: a bfloat16 one costs more to set up.
 LEAST_REDUCED_WORK = 2**19
 # With fewer outputs than this, MKL is up to seven times as fast on the transposed product.
@@ -59,6 +64,16 @@ class Mlp:
         for layer, width in enumerate(self.sizes[1:-1] if self.layer_norm else ()):
             weights[f"{self.name}.{layer}.scale"] = torch.ones(*stack, 1, width)
             weights[f"{self.name}.{layer}.shift"] = torch.zeros(*stack, 1, width)
+        return weights
+
+    def orthogonal(self, generator: torch.Generator, last_gain: float) -> Tensors:
+        """Other first weights for a single copy: orthogonal ones, and biases of zero."""
+        weights, shapes = {}, list(itertools.pairwise(self.sizes))
+        for layer, shape in enumerate(shapes):
+            gain = last_gain if layer == len(shapes) - 1 else 2**0.5
+            weight = torch.nn.init.orthogonal_(torch.empty(shape), gain, generator)
+            weights[f"{self.name}.{layer}.weight"] = weight
+            weights[f"{self.name}.{layer}.bias"] = torch.zeros(1, shape[1])
         return weights
 
     def first_copy(self, weights: Tensors) -> Tensors:

@@ -11,7 +11,7 @@ from slipring.configs import ConfigError
 from slipring.configs.classes import import_class
 from slipring.configs.schema import NetworkConfig
 from slipring.data.layout import ObservationLayout
-from slipring.data.observations import Leaves, network_input
+from slipring.data.observations import Leaves, Remembered, network_input
 from slipring.data.tensors import Tensors
 from slipring.policies.averaging import average
 from slipring.policies.encoder import Encoder
@@ -68,8 +68,10 @@ class Network:
         prefixes = (f"{self.name}.", f"{self.name}_input.", f"{FIXED}{self.name}.")
         return {name: tensor for name, tensor in state.items() if name.startswith(prefixes)}
 
-    def select(self, observations: Tensor | Leaves) -> Any:
+    def select(self, observations: Tensor | Leaves | Remembered) -> Any:
         """The part of a batch's observations that this network sees."""
+        if isinstance(observations, Remembered):
+            return observations._replace(observations=self.select(observations.observations))
         if isinstance(observations, Leaves):
             return network_input(self._leaves, [observations[leaf.name] for leaf in self._leaves])
         return torch.cat([observations[:, part] for part in self._columns], dim=1)

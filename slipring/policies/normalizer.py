@@ -54,3 +54,9 @@ class Normalizer:
             return x
         scale = (state[f"{self.name}.variance"] + 1e-8).rsqrt()
         return ((x - state[f"{self.name}.mean"]) * scale).clamp(-LIMIT, LIMIT)
+
+    def invert(self, state: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        """The values that give `x`."""
+        if not self.enabled:
+            return x
+        return x * (state[f"{self.name}.variance"] + 1e-8).sqrt() + state[f"{self.name}.mean"]

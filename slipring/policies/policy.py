@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from slipring.data.arrays import map_arrays
 from slipring.data.devices import arrays_on
 from slipring.data.layout import CANDIDATES, UNAVAILABLE, Column, convert_action_info
 from slipring.policies.spec import PolicySpec
@@ -61,7 +62,10 @@ class Policy:
             None if deterministic else torch.randn(len(leaves[0]), self.spec.requests.noise_size)
         )
         actions = self._step(leaves, action_info, noise)
-        return actions.to(given[0].device) if torch.is_tensor(given[0]) else actions.numpy()
+        like = given[0]
+        return map_arrays(
+            lambda a: a.to(like.device) if torch.is_tensor(like) else a.numpy(), actions
+        )
 
     def reset(self, mask: Any = None) -> None:
         """Forget the carry of the rows in `mask`, whose episodes begin anew, or of all."""
@@ -98,11 +102,12 @@ class Policy:
         spec = dataclasses.replace(self.spec, actions=self.spec.actions.in_float32())
         return Policy(spec, self._weights)
 
-    def on_packed(self, packed: np.ndarray) -> np.ndarray:
+    def on_packed(self, packed: np.ndarray) -> Any:
         """Deterministic actions for packed observations."""
         rows = torch.from_numpy(packed)
         action_info = {column.name: column.view(rows) for column in self.action_info}
-        return self._step([leaf.view(rows) for leaf in self.leaves], action_info, None).numpy()
+        actions = self._step([leaf.view(rows) for leaf in self.leaves], action_info, None)
+        return map_arrays(Tensor.numpy, actions)
 
 
 def _pick(leaf: Column, observations: Any) -> Any:

@@ -85,16 +85,18 @@ def _items(plan: Plan) -> list[BudgetItem]:
         plan.schema.nbytes,
         len(plan.topology.learner_devices),
     )
-    replay = algo.replay_capacity * width
+    capacity, sharded = plan.learner.updater.replay.replay_capacity, plan.learner.updater.sharded
+    capacity_key = "algo.rollout_steps" if plan.learner.updater.passes else "algo.replay_capacity"
+    replay = capacity * width
     if plan.learner.updater.frame_reach:
-        replay = stored_bytes(algo.replay_capacity, plan.schema, plan.learner.updater.frame_reach)
-    replay += 5 * algo.replay_capacity * algo.prioritized
+        replay = stored_bytes(capacity, plan.schema, plan.learner.updater.frame_reach)
+    replay += capacity * (5 * algo.prioritized + 8 * bool(algo.memory))
     networks, size = plan.algorithm.memory(0), settings.batch_size // learners
     batch = plan.algorithm.memory(size) - networks + size * width
     rows = []
     for device in plan.topology.learner_devices:
         rows += [
-            ("the replay", replay // learners, device, "algo.replay_capacity"),
+            ("the replay", replay // (learners if sharded else 1), device, capacity_key),
             ("the networks' state", networks, device, "algo.hidden_sizes"),
             ("one update", batch, device, "algo.batch_size"),
         ]
@@ -121,9 +123,9 @@ def _items(plan: Plan) -> list[BudgetItem]:
     rows.append(("the processes' code", code, "cpu", "training.num_collectors"))
     for device, count in _contexts(plan, collectors).items():
         rows.append(("CUDA contexts", count * CUDA_CONTEXT, device, "training.num_collectors"))
-    saved = min(algo.replay_capacity, training.total_steps) * width
+    saved = min(capacity, training.total_steps) * width
     rows += [
-        ("the saved replay", saved, DISK, "algo.replay_capacity"),
+        ("the saved replay", saved, DISK, capacity_key),
         # The latest, the best and the one being written, each without gradients and new values.
         (
             "the saved state",

@@ -4,7 +4,13 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from slipring.algorithms import Algorithm, default_name, make_algorithm
+from slipring.algorithms import (
+    Algorithm,
+    OnPolicyAlgorithm,
+    algorithm_class,
+    default_name,
+    make_algorithm,
+)
 from slipring.algorithms.specs import policy_spec, row_schema
 from slipring.collectors.group import CollectorSpec
 from slipring.configs import (
@@ -28,12 +34,13 @@ from slipring.inference.server import ServerSpec
 from slipring.ipc.channels import Channels, Sizes, split_evenly
 from slipring.ipc.device_memory import DeviceMemory
 from slipring.ipc.linux import usable_memory
-from slipring.ipc.pacing import LEAD, Pacing
+from slipring.ipc.pacing import LEAD
 from slipring.learner.learner import LearnerSpec
 from slipring.learner.updater import UpdaterSpec
 from slipring.learner.worker import LearnerWorkerSpec
 from slipring.policies.spec import PolicySpec
 from slipring.runtime import plan_checks
+from slipring.runtime.schedule import pacing_of, passes_of
 from slipring.runtime.topology import Topology, compiles, learner_devices, make_topology, precision
 from slipring.storage import stored_env
 from slipring.storage.initial_replay import InitialReplay
@@ -106,16 +113,24 @@ def make_plan(given: Config, trained: ObservationLayout | None = None) -> Plan:
     )
     algorithm = make_algorithm(algo, source.layout, source.actions, dtype)
     schema, policy = row_schema(algorithm), policy_spec(algorithm)
-    assert algo.batch_size and algo.updates_per_step
-    work = algorithm.work(algo.batch_size)
-    topology = make_topology(config, devices, source.device, work, algo.updates_per_step)
+    plan_checks.check_algorithm(config, algorithm)
+    pacing, passes = pacing_of(config, algorithm), passes_of(algorithm)
+    size = algo.batch_size or algo.num_envs * algo.rollout_steps // algo.minibatches
+    work, ratio = algorithm.work(size), pacing.updates_per_step if pacing.overlaps else None
+    topology = make_topology(config, devices, source.device, work, ratio)
     if source.one_per_process:
         plan_checks.check_one_per_process(training, topology.num_collectors)
+    defaults = {"batch_size": size, "updates_per_step": pacing.updates_per_step}
+    if passes:
+        # Three slots hold a collector's share of a rollout, so it need not wait for the learner.
+        share = -(-algo.num_envs // topology.num_collectors) * (algo.rollout_steps + 1)
+        defaults["replay_ingress_slot_rows"] = -(-share // 3)
     settings = resolve_runtime_settings(
         given,
         algo_name=algo.name,
         num_envs=algo.num_envs,
         ingress_rows_limit=usable_memory() // (topology.num_collectors * schema.nbytes),
+        defaults=defaults if passes else None,
     )
     reproducible = training.mode != "async"
     collector = CollectorSpec(
@@ -168,15 +183,18 @@ def _fill_in(config: Config, source: EnvSource) -> AlgoConfig:
     algo, layout = config.algo, source.layout
     name = default_name(source.actions) if algo.name == "auto" else algo.name
     check_keys_apply(dataclasses.replace(algo, name=name))
-    settings = resolve_runtime_settings(config, algo_name=name, num_envs=algo.num_envs)
-    suited = "conv" if layout.has_image({*layout.actor, *layout.critic}) else "flat"
-    return dataclasses.replace(
-        algo,
-        name=name,
-        encoder=suited if algo.encoder == "auto" else algo.encoder,
-        batch_size=settings.batch_size,
-        updates_per_step=settings.updates_per_step,
-    )
+    on_policy = issubclass(algorithm_class(name), OnPolicyAlgorithm)
+    suited = {
+        "encoder": "conv" if layout.has_image({*layout.actor, *layout.critic}) else "flat",
+        "normalize_observations": on_policy,
+        "max_grad_norm": 1.0 if on_policy else 0.0,
+        "lr_schedule": "adaptive" if on_policy else "constant",
+    }
+    filled: dict[str, Any] = {k: value for k, value in suited.items() if getattr(algo, k) == "auto"}
+    if not on_policy:
+        settings = resolve_runtime_settings(config, algo_name=name, num_envs=algo.num_envs)
+        filled |= {"batch_size": settings.batch_size, "updates_per_step": settings.updates_per_step}
+    return dataclasses.replace(algo, name=name, **filled)
 
 
 def _learner_spec(
@@ -189,11 +207,10 @@ def _learner_spec(
 ) -> LearnerWorkerSpec:
     algo, training, devices = config.algo, config.training, topology.learner_devices
     schema, source, on_gpu = collector.schema, collector.source, devices[0] != "cpu"
-    pacing = Pacing(
-        num_envs=algo.num_envs,
-        updates_per_step=settings.updates_per_step,
-        learning_starts=algo.learning_starts,
-        total_steps=training.total_steps,
+    pacing, passes = pacing_of(config, algorithm), passes_of(algorithm)
+    # A rollout, with what a vector step may add, and the one before it.
+    rollouts = dataclasses.replace(
+        algo, replay_capacity=2 * algo.num_envs * (algo.rollout_steps + 1)
     )
     return LearnerWorkerSpec(
         learner=LearnerSpec(
@@ -205,14 +222,17 @@ def _learner_spec(
         updater=UpdaterSpec(
             algorithm=algorithm,
             schema=schema,
-            replay=algo,
+            replay=rollouts if passes else algo,
             batch_size=settings.batch_size,
-            frame_reach=_frame_reach(algo, schema) if len(devices) == 1 else None,
+            frame_reach=_frame_reach(algo, schema) if len(devices) == 1 and not passes else None,
             devices=devices,
             seed=training.seed,
             guarded=on_gpu,
             deterministic=collector.reproducible and on_gpu,
             must_compile=training.compile is True,
+            passes=passes,
+            schedule=algo.lr_schedule,
+            total_updates=pacing.updates_due(pacing.total_steps),
         ),
         initial_replay=InitialReplay.of(config, schema, source.actions),
         compile=compile_update,

@@ -2,6 +2,7 @@
 
 import importlib.util
 
+from slipring.algorithms import Algorithm, OnPolicyAlgorithm
 from slipring.configs import Config, ConfigError, TrainingConfig
 from slipring.configs.schema import ObservationConfig
 from slipring.envs.source import EnvSource
@@ -46,3 +47,35 @@ def check_together(config: Config, source: EnvSource) -> None:
             raise ConfigError("training.mode", "a cluster runs only in async mode")
         if source.device != "cpu" or training.collector_tensor_device == "cuda":
             raise ConfigError("cluster.address", "collector nodes step and serve on their CPUs")
+
+
+def check_algorithm(config: Config, algorithm: Algorithm) -> None:
+    """Refuse what rollouts or sequences cannot work with."""
+    algo, training = config.algo, config.training
+    on_policy, size, key = (
+        isinstance(algorithm, OnPolicyAlgorithm),
+        algo.batch_size or 0,
+        "batch_size",
+    )
+    if on_policy:
+        rollout, key = algo.num_envs * algo.rollout_steps, "minibatches"
+        size, left = divmod(rollout, algo.minibatches)
+        if left or size % training.num_learners or size < 2 * training.num_learners:
+            cause = f"must divide the {rollout:,} rows of a rollout evenly, among all learners too"
+            raise ConfigError("algo.minibatches", f"{cause}, and leave each at least two")
+        if training.initial_replay:
+            raise ConfigError("training.initial_replay", "an on-policy run trains only on new rows")
+        if algo.n_step > 1 or algo.prioritized:
+            raise ConfigError("algo.name", "a rollout has neither algo.n_step nor priorities")
+    elif algo.lr_schedule == "adaptive":
+        raise ConfigError("algo.lr_schedule", "adaptive follows the KL of ppo and appo")
+    if algorithm.recurrent:
+        if size % (algo.sequence_length * training.num_learners):
+            cause = f"gives batches of {size:,} rows, which each learner must split into sequences"
+            raise ConfigError(
+                f"algo.{key}", f"{cause} of algo.sequence_length={algo.sequence_length}"
+            )
+        if algo.n_step > 1:
+            raise ConfigError("algo.n_step", "must be 1 with algo.memory, which sees every step")
+        if algo.prioritized:
+            raise ConfigError("algo.prioritized", "draws rows, and algo.memory needs sequences")

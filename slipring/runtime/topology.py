@@ -45,11 +45,16 @@ class Topology:
 
 
 def make_topology(
-    config: Config, devices: tuple[str, ...], env_device: str, work: int, updates_per_step: int
+    config: Config,
+    devices: tuple[str, ...],
+    env_device: str,
+    work: int,
+    updates_per_step: int | None,
 ) -> Topology:
     """The topology of a config on this machine.
 
-    `work` is the multiplications in an update.
+    `work` is the multiplications in an update. `updates_per_step` is None where collectors wait
+    while the learner updates.
     """
     training, envs, cores = config.training, config.algo.num_envs, usable_cores()
     host, node_cpus, processes = training.inference_host, None, 1
@@ -61,7 +66,10 @@ def make_topology(
     if host == "auto":
         host = "process" if devices[0] == "cpu" else "thread"
     local = 0 if node_cpus else collectors
-    threads = learner_threads(cores, local, devices[0], work, updates_per_step / envs)
+    if updates_per_step is None:
+        threads = learner_threads(cores + 1, 0, devices[0], work, 0)
+    else:
+        threads = learner_threads(cores, local, devices[0], work, updates_per_step / envs)
     return Topology(
         cores=cores,
         num_collectors=collectors,

@@ -58,6 +58,23 @@ BEFORE_THE_KEY: dict[str, Any] = {
     "cluster.num_nodes": "auto",
     "cluster.cpus_per_node": "auto",
     "training.max_bad_share": 0.05,
+    "algo.memory": None,
+    "algo.memory_size": 64,
+    "algo.sequence_length": 16,
+    "algo.burn_in": 8,
+    "algo.critic_learning_rate": None,
+    "algo.max_grad_norm": 0.0,
+    "algo.lr_schedule": "constant",
+    "algo.rollout_steps": 128,
+    "algo.epochs": 5,
+    "algo.minibatches": 4,
+    "algo.gae_lambda": 0.95,
+    "algo.clip_range": 0.2,
+    "algo.entropy_weight": 0.0,
+    "algo.value_weight": 0.5,
+    "algo.target_kl": 0.01,
+    "algo.initial_std": 1.0,
+    "algo.normalize_returns": True,
 }
 
 

@@ -95,7 +95,7 @@ class InitialReplay:
             if part.count:
                 if not ((action >= 0) & (action < part.count) & (action % 1 == 0)).all():
                     raise ValueError(f"actions must be indices from 0 to {part.count - 1}")
-            elif not (action.abs() <= 1 + 1e-6).all():
+            elif part.bounded and not (action.abs() <= 1 + 1e-6).all():
                 raise ValueError("actions must be scaled from the action space to [-1, 1]")
 
 

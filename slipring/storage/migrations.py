@@ -85,4 +85,4 @@ def _declare_fields(manifest: Manifest) -> None:
 def _split_actions(manifest: Manifest) -> None:
     part = manifest["actions"]
     shape, dtype = part.pop("shape", []), part.pop("dtype", "int64")
-    manifest["actions"] = {"parts": [part], "shape": shape, "dtype": dtype}
+    manifest["actions"] = {"parts": [part], "shape": shape, "dtype": dtype, "members": []}

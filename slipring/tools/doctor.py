@@ -85,7 +85,7 @@ def examine_env(plan: Plan) -> Iterator[Finding]:
         )
         with contextlib.closing(built) as env:
             yield _seeding(env)
-            yield from _stepping(env, plan.source, plan.config.algo.normalize_observations)
+            yield from _stepping(env, plan.source, plan.config.algo.normalize_observations is True)
     except BadStepsError:
         pass
     except Exception as error:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slipring.data.arrays import HOST
+from slipring.data.arrays import HOST, map_arrays
 from slipring.data.layout import ACTION_INFO_KEYS, UNAVAILABLE, Column, convert_action_info
 from slipring.data.tensors import Tensors
 from slipring.envs.backends import component_task, make
@@ -26,8 +26,6 @@ from slipring.storage.loading import open_policy
 from slipring.storage.stored_env import trained_source
 from slipring.tools.onnx_file import (
     EXAMPLE_ROWS,
-    OUTPUT,
-    STATE_IN,
     ExportError,
     Function,
     is_batched,
@@ -36,6 +34,7 @@ from slipring.tools.onnx_file import (
 from slipring.version import __version__
 
 FORMAT_VERSION = 1
+OUTPUT, STATE_IN, STATE_OUT = "actions", "state_in", "state_out"
 
 
 def export(
@@ -62,7 +61,8 @@ def export(
         if STATE_IN in example:
             raise ExportError(f"an observation is named {STATE_IN}, which the carry needs")
         example[STATE_IN] = torch.rand(EXAMPLE_ROWS, size, generator=torch.Generator())
-    names = {key: f"input_{key}" if key == OUTPUT else key.replace(".", "_") for key in example}
+    outputs = function(example).keys()
+    names = {key: "input_" * (key in outputs) + key.replace(".", "_") for key in example}
     owners: dict[str, str] = {}
     for key, name in names.items():
         if owners.setdefault(name, key) != key:
@@ -93,7 +93,8 @@ def export(
 def _described(actions: ActionSpec) -> dict[str, Any]:
     """A space of one part is that part, and any other lists its `parts`."""
     described = dataclasses.asdict(actions)
-    return described.pop("parts")[0] | described if len(actions.parts) == 1 else described
+    plain = len(actions.parts) == 1 and not actions.members
+    return described.pop("parts")[0] | described if plain else described
 
 
 def _read_by(policy: Policy) -> tuple[list[Column], list[Column]]:
@@ -105,14 +106,22 @@ def _read_by(policy: Policy) -> tuple[list[Column], list[Column]]:
     ]
 
 
-def _decide(policy: Policy, values: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+def _decide(policy: Policy, values: Mapping[str, Tensor]) -> Tensors:
     found = {column.name: values[ACTION_INFO_KEYS[column.name]] for column in _read_by(policy)[1]}
     if policy.mask_leaf:
         found[UNAVAILABLE] = values[policy.mask_leaf.name]
     action_info = {name: convert_action_info(name, v.float()) for name, v in found.items()}
     leaves = [values[leaf.name] for leaf in policy.leaves]
     actions, carry = policy.decide(leaves, action_info, values.get(STATE_IN))
-    return (actions,) if carry is None else (actions, carry)
+    return _named(OUTPUT, actions) | ({} if carry is None else {STATE_OUT: carry})
+
+
+def _named(name: str, actions: Any) -> Tensors:
+    """Each array of a Dict or Tuple of actions is an output of its own."""
+    if isinstance(actions, Tensor):
+        return {name: actions}
+    members = actions.items() if isinstance(actions, dict) else enumerate(actions)
+    return {k: v for key, inner in members for k, v in _named(f"{name}_{key}", inner).items()}
 
 
 def _from_observations(
@@ -148,7 +157,9 @@ def _from_context(source: EnvSource, policy: Policy) -> tuple[Function, Tensors]
             drawn = policy.spec.actions.mapping()(
                 policy.spec.actions.random(uniform, EXAMPLE_ROWS, unavailable)
             )
-            seen, *_, info = env.step(torch.as_tensor(drawn, device=task.device))
+            seen, *_, info = env.step(
+                map_arrays(partial(torch.as_tensor, device=task.device), drawn)
+            )
         readers = {path: c for c in components.values() for path in c.dynamic_vars.values()}
         fields = {
             p: torch.as_tensor(readers[p].read(task.simulator.context, p)) for p in sorted(readers)
@@ -160,7 +171,7 @@ def _from_context(source: EnvSource, policy: Policy) -> tuple[Function, Tensors]
         }
     constants = {name: c.constants_on(torch.device("cpu")) for name, c in components.items()}
 
-    def function(values: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+    def function(values: Mapping[str, Tensor]) -> Tensors:
         seen = {
             name: as_observation(
                 c.compute_func(

@@ -15,15 +15,14 @@ from torch import Tensor
 from slipring.compiling.binding import bind
 from slipring.data.tensors import Tensors
 
-OUTPUT, STATE_IN, STATE_OUT = "actions", "state_in", "state_out"
 # Rows in the example. No other axis is likely to have this size.
 EXAMPLE_ROWS = 37
 TOLERANCE = 1e-4
 # The oldest opset that is tried, and the oldest that torch writes by itself.
 OLDEST_OPSET, NATIVE_OPSET = 13, 18
 
-# From the inputs, by name, to the actions and then any carry.
-Function = Callable[[Mapping[str, Tensor]], tuple[Tensor, ...]]
+# From the inputs to the outputs, both by name.
+Function = Callable[[Mapping[str, Tensor]], Tensors]
 
 
 class ExportError(RuntimeError):
@@ -83,7 +82,7 @@ class _SplitsAsSlices(torch.overrides.TorchFunctionMode):
 def _trace(
     function: Function, example: Tensors, names: list[str], metadata: dict[str, Any], opset: int
 ) -> Any:
-    positional, _ = bind(lambda values: function(values), {"values": example})
+    positional, _ = bind(lambda values: (*function(values).values(),), {"values": example})
 
     class Whole(torch.nn.Module):
         def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -100,7 +99,7 @@ def _trace(
                 Whole().eval(),
                 tuple(example.values()),
                 input_names=names,
-                output_names=[OUTPUT, *[STATE_OUT] * (STATE_IN in example)],
+                output_names=list(function(example)),
                 dynamic_shapes=(axes,),
                 opset_version=opset,
                 dynamo=True,
@@ -130,7 +129,8 @@ def _check(path: Path, function: Function, example: Tensors, names: Mapping[str,
     for rows in (1, 5, EXAMPLE_ROWS):
         values = {k: v[-rows:] if is_batched(v) else v for k, v in example.items()}
         with torch.no_grad():
-            wanted = np.hstack([t.numpy().reshape(rows, -1) for t in function(values)], dtype=float)
+            results = function(values).values()
+        wanted = np.hstack([t.numpy().reshape(rows, -1) for t in results], dtype=float)
         try:
             session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             outputs = session.run(None, {names[k]: v.numpy() for k, v in values.items()})

@@ -19,6 +19,7 @@ from tests.algorithms.references import (
     start,
     twins,
 )
+from tests.parts import filled_updater
 from tests.runs import config
 
 ATOMS = torch.linspace(-3, 5, 9)
@@ -165,3 +166,22 @@ def test_a_time_limit_bootstraps(run_dir, n_step):
     hidden = (sac_state["critic.0.bias"]).relu()
     q = hidden @ sac_state["critic.1.weight"] + sac_state["critic.1.bias"]
     assert q.flatten().tolist() == pytest.approx([10, 10], abs=0.3)
+
+
+def test_gradients_are_clipped_and_the_critic_has_its_own_rate():
+    sac, state = start(name="sac", max_grad_norm=1e-3, critic_learning_rate=0.05)
+    changed = sac.update(state, random_batch(), torch.randn(32, 4)).changed
+    for name, rate in (("actor", 0.01), ("critic", 0.05)):
+        moments = [m.flatten() for key, m in changed.items() if key.startswith(f"adam.m.{name}.")]
+        assert torch.cat(moments).norm() / 0.1 == pytest.approx(1e-3, rel=1e-3)
+        step = (changed[f"{name}.2.bias"] - state[f"{name}.2.bias"]).abs().max()
+        assert step == pytest.approx(rate, rel=1e-2)
+
+
+@pytest.mark.parametrize(("schedule", "factor"), [("linear", 0.75), ("cosine", 0.85355)])
+def test_a_schedule_depends_only_on_the_updates_made(run_dir, schedule, factor):
+    updater = filled_updater(run_dir, lr_schedule=schedule, learning_rate=0.01)
+    before = updater.state["actor.1.bias"].clone()
+    updater.update(10)
+    step = (updater.state["actor.1.bias"] - before).abs().max()
+    assert step == pytest.approx(0.01 * factor, rel=1e-3)

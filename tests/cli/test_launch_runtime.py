@@ -23,7 +23,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         (b"env:\n  id: a\n  id: b\n", "env.id: duplicate key"),
         (b'env:\n  "i\\ed": a\n', "env.i\\x1bd: unknown key; the nearest valid key is env.id"),
         ("env:\n  id: a\n".encode("utf-16"), "is not UTF-8"),
-        (b"env:\n  id: CartPole-v1\nalgo:\n  name: sac", "algo.name: sac needs a Box"),
+        (b"env:\n  id: CartPole-v1\nalgo:\n  name: sac", "algo.name: sac needs a bounded Box"),
         (b"env:\n  id: Pendulum-v1\nalgo:\n  heads: 2", "algo.heads: is for dqn, and this is sac"),
         (b"env:\n  id: Pendulum-v1\ntraining:\n  num_collectors: 9", "training.num_collectors: 9"),
         (b"env:\n  id: Pendulum-v1\ntraining:\n  device: cuda:99", "training.device: cuda:99"),

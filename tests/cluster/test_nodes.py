@@ -50,6 +50,15 @@ def test_pendulum_learns(run_dir, network):
     assert len(load_replay(run_dir)) == summary["env_steps"]
 
 
+def test_recurrent_appo_trains_on_whole_rollouts_from_nodes(run_dir, network):
+    keys = {"name": "appo", "memory": "gru", "sequence_length": 5, "num_envs": 8}
+    tree = config(run_dir, address=ADDRESS, total_steps=800, **keys)
+    with Launcher(tree, env=network.env) as run:
+        summary = run.finish(seconds=120)
+    assert (summary["updates"], summary["updates_skipped"], summary["rows_lost"]) == (40, 0, 0)
+    assert summary["rows_ingested"] == 800 and "on 2 nodes" in run.console
+
+
 def test_a_killed_relay_is_replaced_and_its_rows_in_flight_are_counted(run_dir, network):
     tree = config(run_dir, kwargs={"step_s": 0.02}, address=ADDRESS, total_steps=10**9, num_envs=8)
     with Launcher(tree, env=network.env) as run:

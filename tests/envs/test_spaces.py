@@ -67,14 +67,15 @@ def test_a_uint8_leaf_takes_one_byte_a_value_and_returns_exactly(run_dir):
 @pytest.mark.parametrize(
     ("kwargs", "words"),
     [
-        ({"actions": "unbounded"}, r"Box\(-inf, inf.* is unbounded"),
-        ({"actions": "buttons"}, "is made of 3 discrete parts; in a factory, map a Discrete"),
+        ({"actions": "unbounded"}, "sac needs a bounded Box .* is unbounded; use ppo"),
+        ({"actions": "buttons"}, "is made of 3 parts; use ppo"),
+        ({"actions": "text"}, r"action space Text\(.* is not supported"),
         ({"observations": "text"}, r"observation space Text\(.* is not supported"),
     ],
 )
 def test_a_space_that_cannot_be_trained_is_refused_by_name(run_dir, kwargs, words):
     with pytest.raises(ConfigError, match=words):
-        launch(config(run_dir, "tasks:Echo", kwargs))
+        launch(config(run_dir, "tasks:Echo", kwargs, name="sac"))
     assert not run_dir.exists()
 
 

@@ -124,3 +124,25 @@ def test_two_learners_train_over_nccl(run_dir):
     assert (summary["updates"], summary["updates_skipped"], summary["restarts"]) == (40, 0, 0)
     assert len(check_rows(load_replay(run_dir))) == 4
     assert "failed" not in (run_dir / "logs/supervisor.log").read_text()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"name": "ppo"},
+        {"name": "appo", "memory": "lstm"},
+        {"name": "sac", "memory": "gru", "burn_in": 1},
+    ],
+    ids=lambda keys: keys["name"],
+)
+def test_rollouts_and_sequences_are_captured_and_learn_what_eager_ones_do(tmp_path, gpu, keys):
+    keys = keys | {"device": "cuda", "mode": "serial", "total_steps": 80, "precision": "fp32"}
+    for compiled in (True, False):
+        folder = tmp_path / str(compiled)
+        tree = config(folder, "counting:OnTensors", compile=compiled, sequence_length=2, **keys)
+        summary = launch(tree, ["env.device=cuda"])
+        assert summary["updates_skipped"] == 0 < summary["updates"]
+        assert "failed" not in (folder / "logs/supervisor.log").read_text()
+        assert len(check_rows(load_replay(folder))) == 4
+    ours, eager = (next(checkpoints.readable(folder)).state() for folder in tmp_path.iterdir())
+    torch.testing.assert_close(ours["actor.0.weight"], eager["actor.0.weight"], atol=1e-3, rtol=0)

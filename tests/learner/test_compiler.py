@@ -68,7 +68,7 @@ def test_the_guarded_update_goes_through_inductor_as_on_a_gpu(run_dir, monkeypat
 def test_a_miscompiled_update_is_not_used(run_dir, monkeypatch):
     monkeypatch.setattr(
         "slipring.learner.compiled_step.compile_calls",
-        lambda calls: [lambda inputs, graph=trace(*call): graph(*inputs) for call in calls],
+        lambda calls: [lambda inputs, call=call: trace(*call)(*inputs) for call in calls],
     )
     updater, told = make_updater(run_dir, name="tests.faulty_algorithms:Miscompiled"), []
     updater.compile(told.append)

@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from slipring.data.arrays import map_arrays
 from slipring.data.layout import ObservationLayout
 from slipring.envs.groups.games import GameTap
 from slipring.envs.groups.info_means import LOG, InfoMeans
@@ -83,7 +85,9 @@ class SingleEnvGroup:
         self._fresh.put(index, observation)
         self._fresh.put_action_info(index, info)
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Any) -> Step:
+        if not isinstance(actions, np.ndarray):
+            actions = [map_arrays(itemgetter(index), actions) for index in range(len(self._envs))]
         put, rewards = self._outcome.put, self._reward
         self._flags[:] = False
         ended, errors, success = [], {}, None

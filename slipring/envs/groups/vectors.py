@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from slipring.data.arrays import Array, Arrays, to_numpy
+from slipring.data.arrays import Array, Arrays, map_arrays, to_numpy
 from slipring.data.layout import ObservationLayout
 from slipring.envs.groups.games import RecordedGames
 from slipring.envs.groups.info_means import InfoMeans
@@ -118,7 +118,9 @@ class VectorEnvGroup:
     def step(self, actions: Array) -> Step:
         self._errors.clear()
         self._stepped = True
-        observation, reward, terminated, truncated, info = self._env.step(self._native(actions))
+        observation, reward, terminated, truncated, info = self._env.step(
+            map_arrays(self._native, actions)
+        )
         for buffer, values in zip(self._results, (reward, terminated, truncated), strict=True):
             values = self._arrays.adopt(values)
             if math.prod(values.shape) != self._count:
