@@ -16,13 +16,10 @@ from slipring.configs.schema import dotted_values
 from tests.runs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+OFF_POLICY = ["algo.learning_starts=200", "algo.batch_size=8", "algo.replay_capacity=1000"]
+ON_POLICY = ["algo.rollout_steps=16", "algo.minibatches=2", "algo.epochs=1"]
 SHORT = [
-    "algo.learning_starts=200",
     "algo.hidden_sizes=8",
-    "algo.batch_size=8",
-    "algo.replay_capacity=1000",
-]
-SHORT += [
     "training.total_steps=300",
     "training.compile=false",
     "training.mode=serial",
@@ -30,14 +27,20 @@ SHORT += [
 ]
 
 
+def shortened(source, keys, *inherited):
+    on_policy = loader.load_config(source, keys, *inherited).algo.name in ("ppo", "appo")
+    return loader.load_config(
+        source, [*keys, *SHORT, *(ON_POLICY if on_policy else OFF_POLICY)], *inherited
+    )
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
-    load = loader.load_config
     monkeypatch.setattr(
         "slipring.storage.run_config.load_config",
-        lambda source, keys, *inherited: load(source, [*keys, *SHORT], *inherited),
+        shortened,
     )
     text = page.read_text()
     for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
@@ -72,9 +75,10 @@ def run(program, *words, monkeypatch):
 def test_every_preset_trains_and_is_in_the_manual(name, run_dir):
     if name == "taxi" and "Taxi-v4" not in gymnasium.registry:
         pytest.skip("needs Gymnasium 1.3")
-    keys = [*SHORT, "algo.num_envs=4", f"training.run_dir={run_dir}"]
-    summary, spaces = slipring.launch(name, keys), slipring.load_policy(run_dir).spec.actions
-    due = (loader.load_config(name).algo.updates_per_step or 4) * 100 // 4
+    config = shortened(name, ["algo.num_envs=4", f"training.run_dir={run_dir}"])
+    summary, spaces = slipring.launch(config), slipring.load_policy(run_dir).spec.actions
+    algo = config.algo
+    due = 10 if algo.name == "ppo" else (algo.updates_per_step or 4) * 100 // 4
     assert (summary["updates"], summary["episodes_dropped"], summary["rows_lost"]) == (due, 0, 0)
     assert slipring.load_replay(run_dir).action.shape[1] == spaces.size
     assert f"`{name}`" in (ROOT / "docs/algorithms.md").read_text()
