@@ -35,6 +35,7 @@ def draw(out: Path) -> None:
 
 
 if "--draw" not in sys.argv:
-    for name in ("whole_run", "collection", "width", "replay", "overheads", "ring_round_trip"):
+    names = ("whole_run", "on_policy", "collection", "width", "replay", "overheads")
+    for name in (*names, "ring_round_trip"):
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
 draw(Path(__file__).parent.parent / "docs" / "speed.png")

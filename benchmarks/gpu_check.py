@@ -94,6 +94,8 @@ class Check:
         large = ["env.id=null", "env.backend=tensor", "env.factory=benchmarks.tasks:sliders"]
         large += ["env.device=cuda", "training.total_steps=4e6"]
         self.train("large batch on a tensor task", "large-batch", large, "steps_per_second")
+        on_policy = [*large, "algo.actor_obs_groups=null", "algo.critic_obs_groups=null"]
+        self.train("PPO on a tensor task", "legged-ppo", on_policy, "steps_per_second")
         if importlib.util.find_spec("unilab"):
             self.run("UniLab on the same task", [*PYTHON, "benchmarks.peers.unilab_sac", "600"])
 

@@ -30,6 +30,7 @@ _SMALLER = ["algo.num_envs=64", "algo.batch_size=512", "algo.hidden_sizes=[128,6
 _SMALLER += ["algo.critic_hidden_sizes=[192,96,48]", "algo.learning_rate=1e-3"]
 _SMALLER += ["algo.learning_starts=2048", "algo.replay_capacity=1e6"]
 _PENDULUM = ["env.id=Pendulum-v1", "env.backend=tensor"]
+_PPO_BACKENDS = {"HalfCheetah": "mujoco", "Hopper": "mujoco", "Walker2d": "gymnasium"}
 STUDIES = {
     "pendulum": Study("pendulum", _steps(16_000), -200, {"sb3": []}),
     "halfcheetah": Study("halfcheetah", _steps(300_000), 5000, {"sb3": []}),
@@ -59,6 +60,11 @@ STUDIES = {
         "cruise", [], None, {"no budget": ["algo.cost_budget=null", "env.log_info=[cost]"]}
     ),
     "catch": Study("catch", [], 0.9),
+    **{
+        f"{task.lower()}-ppo": Study("mujoco-ppo", [f"env.id={task}-v5", f"env.backend={backend}"])
+        for task, backend in _PPO_BACKENDS.items()
+    },
+    "cartpole-ppo": Study("cartpole-ppo", [], 475, {"appo": ["algo.name=appo"]}),
     "large-batch-pendulum": Study(
         "large-batch",
         [*_SMALLER, *_PENDULUM, "training.total_steps=2e5", "training.stop_at_return=-200"],

@@ -18,6 +18,8 @@ from slipring.health.files import read_metrics
 PEERS = {
     "sbx": ("sbx", "baselines"),
     "sb3": ("stable_baselines3", "baselines"),
+    "sb3-contrib": ("sb3_contrib", "baselines"),
+    "rsl_rl": ("rsl_rl", "rsl_rl_ppo"),
     "torchrl": ("torchrl", "torchrl_sac"),
 }
 COLD = "slipring, cold"
@@ -31,11 +33,10 @@ def installed_peers() -> list[str]:
 def _settings(preset: str, overrides: list[str]) -> str:
     """The config as JSON, with the defaults that a run would fill in."""
     config = load_config(preset, overrides)
-    filled = resolve_runtime_settings(
-        config, algo_name=config.algo.name, num_envs=config.algo.num_envs
-    )
-    tree = dataclasses.asdict(config)
-    tree["algo"] |= {"batch_size": filled.batch_size, "updates_per_step": filled.updates_per_step}
+    tree, algo = dataclasses.asdict(config), config.algo
+    if algo.name != "ppo":
+        filled = resolve_runtime_settings(config, algo_name=algo.name, num_envs=algo.num_envs)
+        tree["algo"] |= {key: getattr(filled, key) for key in ("batch_size", "updates_per_step")}
     return json.dumps(tree)
 
 

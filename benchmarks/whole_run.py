@@ -71,11 +71,12 @@ def run(system: str, workload: Workload, *overrides: str) -> dict:
 
 def warm(workload: Workload) -> None:
     algo = load_config(workload.preset, workload.overrides).algo
+    steps = algo.learning_starts + 3 * algo.num_envs
+    if algo.name == "ppo":
+        steps = 2 * algo.num_envs * algo.rollout_steps
     for system in ("slipring", *(s for s in workload.systems if s != COLD)):
         if system.startswith("slipring") or (system == "sbx" and system in installed_peers()):
-            run(
-                system, workload, f"training.total_steps={algo.learning_starts + 3 * algo.num_envs}"
-            )
+            run(system, workload, f"training.total_steps={steps}")
 
 
 def compare(name: str, workload: Workload, rounds: int) -> list[dict]:

@@ -1,6 +1,6 @@
 """Trains Stable-Baselines3 or SBX with a Slipring config's settings, and writes a summary.
 
-python -m benchmarks.peers.baselines sb3|sbx SETTINGS_JSON SUMMARY_FILE
+python -m benchmarks.peers.baselines sb3|sb3-contrib|sbx SETTINGS_JSON SUMMARY_FILE
 """
 
 import importlib
@@ -12,8 +12,44 @@ import sys
 import time
 from pathlib import Path
 
+LIBRARIES = {"sbx": "sbx", "sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib"}
 
-def options_for(peer, algo, env):
+
+def ppo_options(peer, algo):
+    """With a constant rate, and without normalisers, which is less work than Slipring's."""
+    import torch
+
+    network = {"net_arch": algo["hidden_sizes"]}
+    if algo["memory"]:
+        # One LSTM for the actor and the critic, as in Slipring.
+        network |= {"lstm_hidden_size": algo["memory_size"], "shared_lstm": True}
+        network["enable_critic_lstm"] = False
+    if algo["activation"] == "relu" and peer != "sbx":
+        # For images: an encoder each, whose last layer is the hidden one.
+        network = {"net_arch": [], "share_features_extractor": False}
+        network["activation_fn"] = torch.nn.ReLU
+    return {
+        "n_steps": algo["rollout_steps"],
+        "n_epochs": algo["epochs"],
+        "batch_size": algo["num_envs"] * algo["rollout_steps"] // algo["minibatches"],
+        "policy_kwargs": network,
+    }
+
+
+def replay_options(algo, env):
+    return {
+        "buffer_size": algo["replay_capacity"],
+        "learning_starts": algo["learning_starts"],
+        "batch_size": algo["batch_size"],
+        "gradient_steps": algo["updates_per_step"],
+        "tau": algo["tau"],
+        "n_steps": algo["n_step"],
+        "policy_kwargs": {"net_arch": algo["hidden_sizes"]},
+        **exploration(algo, env),
+    }
+
+
+def exploration(algo, env):
     import numpy as np
     from stable_baselines3.common.noise import NormalActionNoise
 
@@ -37,27 +73,22 @@ def main():
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "slipring", "jax")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    library = importlib.import_module("sbx" if peer == "sbx" else "stable_baselines3")
+    library = importlib.import_module(LIBRARIES[peer])
     from stable_baselines3.common.env_util import make_vec_env
 
     source = task["id"] or pkgutil.resolve_name(task["factory"])
     kwargs = task["kwargs"] | ({"disable_env_checker": True} if task["id"] else {})
     env = make_vec_env(source, algo["num_envs"], env_kwargs=kwargs)
-    model = getattr(library, algo["name"].upper())(
-        "MultiInputPolicy" if hasattr(env.observation_space, "spaces") else "MlpPolicy",
+    kind = "MultiInput" if hasattr(env.observation_space, "spaces") else "Mlp"
+    kind = "Cnn" if len(env.observation_space.shape or ()) == 3 else kind
+    model = getattr(library, "RecurrentPPO" if algo["memory"] else algo["name"].upper())(
+        f"{kind}LstmPolicy" if algo["memory"] else f"{kind}Policy",
         env,
         learning_rate=algo["learning_rate"],
-        buffer_size=algo["replay_capacity"],
-        learning_starts=algo["learning_starts"],
-        batch_size=algo["batch_size"],
-        gradient_steps=algo["updates_per_step"],
         gamma=algo["gamma"],
-        tau=algo["tau"],
-        n_steps=algo["n_step"],
-        policy_kwargs={"net_arch": algo["hidden_sizes"]},
         seed=training["seed"],
         device="cpu",
-        **options_for(peer, algo, env),
+        **ppo_options(peer, algo) if algo["name"] == "ppo" else replay_options(algo, env),
     )
     marks, curve = [], []
 
