@@ -12,7 +12,7 @@ ISOLATED := unshare --map-root-user --net --pid --mount-proc --kill-child
 # The tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup run test oldest-test cluster-test gpu-check gpu-wheels mjlab-check bench cluster-bench ip
+.PHONY: setup run test slow-test oldest-test cluster-test gpu-check gpu-wheels mjlab-check bench cluster-bench ip
 
 setup: $(VENV)/.installed
 
@@ -25,6 +25,9 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+slow-test: setup
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 # The tests, on the oldest release series of each package that pyproject.toml allows. torch comes from
 # conda-forge, which has builds without CUDA.

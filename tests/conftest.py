@@ -13,6 +13,8 @@ def _own_compile_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
+    # The code between the kernels takes most of a build's time to optimise.
+    os.environ["AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL"] = "O0"
     # Two test processes share the machine, and the tests' networks are tiny.
     torch.set_num_threads(1)
 

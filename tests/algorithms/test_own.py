@@ -33,6 +33,7 @@ def test_they_learn_resume_and_load(run_dir):
     assert torch.equal(first["fixed.actor.encoder.mixtures"], last["fixed.actor.encoder.mixtures"])
 
 
+@pytest.mark.slow
 def test_they_compile_with_images_and_discrete_observations(run_dir):
     keys = OWN | {"encoder": "auto", "hidden_sizes": [8, 8], "normalize_observations": True}
     task = ("tasks:Echo", {"observations": "everything"})

@@ -163,6 +163,7 @@ class KeepsStatistics(Sac):
         return result._replace(changed=result.changed | statistics)
 
 
+@pytest.mark.slow
 def test_a_training_pass_returns_batch_norms_statistics_and_changes_none(run_dir):
     keys = {"name": KeepsStatistics, "network": name_of(Normed)}
     updater = filled_updater(run_dir, "tasks:Echo", **keys)

@@ -27,7 +27,11 @@ def make_updater(run_dir, task="tasks:Ramp", **keys):
     [
         ({"precision": "fp32"}, 1e-5),
         (BF16, 4e-3),
-        ({"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False}, 1e-5),
+        pytest.param(
+            {"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False},
+            1e-5,
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["sac", "bf16", "prioritised dqn"],
 )
@@ -44,12 +48,22 @@ def test_the_compiled_update_matches_the_eager_one(run_dir, keys, tolerance):
     assert not torch.equal(compiled.state[trained], start[trained])
 
 
-@pytest.mark.parametrize("name", ["sac", "td3", "dqn"])
-def test_the_guarded_update_goes_through_inductor_as_on_a_gpu(run_dir, monkeypatch, name):
-    monkeypatch.setattr(
-        "slipring.learner.compiled_step.compile_calls",
-        lambda calls: [compiler.compile_in_process(*call) for call in calls],
-    )
+@pytest.mark.parametrize(
+    ("name", "as_on_a_gpu"),
+    [
+        ("sac", False),
+        ("td3", False),
+        ("dqn", True),
+        pytest.param("sac", True, marks=pytest.mark.slow),
+        pytest.param("td3", True, marks=pytest.mark.slow),
+    ],
+)
+def test_the_guarded_update_goes_through_inductor(run_dir, monkeypatch, name, as_on_a_gpu):
+    if as_on_a_gpu:
+        monkeypatch.setattr(
+            "slipring.learner.compiled_step.compile_calls",
+            lambda calls: [compiler.compile_in_process(*call) for call in calls],
+        )
     eager, compiled = (filled_updater(run_dir, guarded=True, **UPDATES[name]) for _ in range(2))
     compiled.compile(pytest.fail)
     for updater in (eager, compiled):

@@ -103,6 +103,7 @@ def test_deterministic_equals_serial(tmp_path, name):
     torch.testing.assert_close(*states, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_several_learners_outlive_a_killed_collector_and_a_killed_learner(run_dir):
     keys = {"total_steps": 10**9, "num_learners": 2, "checkpoint_interval_s": 0.5}
     with Launcher(config(run_dir, name="ppo", **keys)) as run:

@@ -98,6 +98,7 @@ def change(now, before):
     return (now - before).abs()[:, 0]
 
 
+@pytest.mark.slow
 def test_compiled_equals_eager_where_two_fields_start_as_one_tensor():
     def rewards(compiled):
         task = gymnasium.make("Pendulum-v1").unwrapped
