@@ -36,6 +36,8 @@ _OPTIONS = COMMON_OPTIONS | {
     "cpp.min_chunk_size": 8192,
     # Vectorise loops over a column too, or their sines and cosines are taken one at a time.
     "cpp.enable_tiling_heuristics": False,
+    # tanh from one exponential is right to 2e-7, and faster than the one that is right to a bit.
+    "cpp.use_decompose_tanh": True,
     # Work out each row's loss terms once, and not again inside every loop that uses them.
     "realize_opcount_threshold": 12,
 }
