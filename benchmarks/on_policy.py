@@ -18,6 +18,7 @@ def rate(preset, shape, passes, rollouts, systems, *more):
 _WIDE, _NARROW = "algo.hidden_sizes=[256,256]", "algo.hidden_sizes=[64,64]"
 _PEERS = ("sbx", "sb3", "rsl_rl")
 _PONG = ["env.id=null", "env.backend=gymnasium", "env.factory=benchmarks.tasks:pong"]
+_TO_500 = [_WIDE, "algo.epochs=4", "algo.minibatches=4", "training.stop_at_return=500"]
 WORKLOADS = {
     "large rollouts": rate("mujoco-ppo", (64, 64), (4, 4), 24, _PEERS, _WIDE),
     "small minibatches": rate("mujoco-ppo", (8, 256), (10, 32), 16, _PEERS, _NARROW),
@@ -26,6 +27,10 @@ WORKLOADS = {
         "cartpole-memory", (16, 64), (4, 4), 16, ("sb3-contrib",), "algo.memory=lstm"
     ),
     "pong": rate("pong-ppo", (8, 128), (4, 4), 4, ("sb3",), *_PONG),
+    **{
+        f"{name} to 500": Workload("mujoco-ppo", [f"algo.name={name}", *_TO_500], "seconds", ())
+        for name in ("ppo", "appo")
+    },
 }
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def run(system: str, workload: Workload, *overrides: str) -> dict:
 def warm(workload: Workload) -> None:
     algo = load_config(workload.preset, workload.overrides).algo
     steps = algo.learning_starts + 3 * algo.num_envs
-    if algo.name == "ppo":
+    if algo.name in ("ppo", "appo"):
         steps = 2 * algo.num_envs * algo.rollout_steps
     for system in ("slipring", *(s for s in workload.systems if s != COLD)):
         if system.startswith("slipring") or (system == "sbx" and system in installed_peers()):
