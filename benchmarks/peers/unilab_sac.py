@@ -2,7 +2,7 @@
 
 python -m benchmarks.peers.unilab_sac ITERATIONS
 
-Its defaults are the large-batch recipe. This follows UniLab 1.5.2's source, and has not been run.
+Its defaults are the large-batch recipe, but that it cannot normalise observations in a CUDA graph.
 """
 
 import sys
@@ -19,7 +19,7 @@ class Env:
 
     cfg = SimpleNamespace(max_episode_seconds=50.0, ctrl_dt=0.05)
     play_capabilities = SimpleNamespace(supports_physics_state_playback=False)
-    state = None
+    state, produces_completion_receipts = None, False
 
     def __init__(self, num_envs, overrides=None):
         self._env, self.num_envs, self.device = (
@@ -66,14 +66,13 @@ def main():
 
     gpu = "cuda:0"
     runner = DoubleBufferOffPolicyRunner(
-        learner=SACLearner(17, 6, 17, gpu, use_amp=True, use_compile=True, obs_normalization=True),
+        learner=SACLearner(17, 6, 17, gpu, use_amp=True, use_compile=True),
         env_name="sliders",
         algo_type="sac",
         env_factory=Env,
         learning_starts=10,
         updates_per_step=4,
         device=gpu,
-        obs_normalization=True,
         inference_placement=InferencePlacement(
             mode=InferenceTransport.CUDA,
             env_device=gpu,

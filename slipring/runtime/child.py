@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 from slipring.ipc.control import Outbox
@@ -50,7 +51,8 @@ def main(jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path | None)
         thread.join()
     if jobs[0].role in ("learner", "inference"):
         # Unloading torch takes half a second. Only environments and Ray have exit handlers.
-        os._exit(0)
+        # This comes after multiprocessing's own, which release the semaphore of Inductor's tqdm.
+        Finalize(None, os._exit, (0,), exitpriority=-1000)
 
 
 def _restore_termination() -> None:
