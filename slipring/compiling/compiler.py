@@ -18,6 +18,8 @@ from slipring.ipc.linux import processor_identity
 
 # Takes a list of the function's arguments.
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
+# Independent small kernels, such as Adam's for each weight, are launched as one.
+_GPU_OPTIONS = {"combo_kernels": True, "combo_kernel_allow_mixed_sizes": 2}
 
 
 def cache_folder() -> Path:
@@ -50,7 +52,8 @@ def compile_in_process(function: Function, tensors: Sequence[Tensor]) -> Compile
     Without Dynamo, so the work is done now and not in the first call, and no guard can redo it.
     """
     graph = trace(function, tensors)
-    compiled = torch_internals.compile_graph(graph, tensors, builder.COMMON_OPTIONS)
+    options = builder.COMMON_OPTIONS | (_GPU_OPTIONS if tensors[0].is_cuda else {})
+    compiled = torch_internals.compile_graph(graph, tensors, options)
     return lambda inputs: compiled(*inputs)
 
 

@@ -9,7 +9,7 @@ from slipring.algorithms.algorithm import UpdateFunction
 from slipring.data.fields import OBSERVED
 from slipring.data.observations import network_input
 from slipring.data.schema import RowSchema
-from slipring.data.tensors import Tensors
+from slipring.data.tensors import Tensors, flatten
 from slipring.data.transitions import TransitionBatch
 from slipring.learner.samplers import Sampler
 from slipring.policies.averaging import Mean, averaging
@@ -53,7 +53,8 @@ class InPlaceUpdate:
         counts = [one if name in metrics else zero for name in self.metrics]
         added = torch.stack([*sums, *counts, one, zero])
         if self.guarded:
-            fine = torch.stack([tensor.isfinite().all() for tensor in changed.values()]).all()
+            # One reduction over all, since a GPU would launch a kernel or two for each tensor.
+            fine = flatten(t for t in changed.values() if t.is_floating_point()).isfinite().all()
             changed = {name: torch.where(fine, new, state[name]) for name, new in changed.items()}
             added = torch.where(fine, added, torch.stack([*[zero] * 2 * len(sums), one, one]))
         totals.add_(added)
