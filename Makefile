@@ -55,7 +55,7 @@ gpu-check:
 gpu-wheels:
 	$(DOWNLOAD) cloudpickle hypothesis imageio msgpack omegaconf psutil pytest pytest-timeout \
 		pytest-xdist pyyaml pyzmq safetensors importlib_metadata orjson pyvers rich tqdm \
-		gymnasium glfw mujoco-core
+		gymnasium glfw mujoco-core zstandard
 	$(DOWNLOAD) --no-deps mujoco tensordict unilab
 	rm wheels/numpy-*
 

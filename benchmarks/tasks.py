@@ -50,9 +50,3 @@ def sliders(num_envs, device):
         rewards={"rest": MdpComponent(squared_norm, {"x": Motion.state}, {"weight": -1})},
         max_episode_steps=1000,
     )
-
-
-def pong():
-    """Atari's Pong, as the usual stacks of four grey frames. Needs ale-py and OpenCV."""
-    env = gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1, repeat_action_probability=0)
-    return gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.AtariPreprocessing(env), 4)

@@ -12,6 +12,7 @@ import yaml
 import slipring
 from slipring.cli import launch_runtime, main
 from slipring.configs import loader
+from slipring.configs.preset_files import preset_names
 from slipring.configs.schema import dotted_values
 from tests.runs import ROOT
 
@@ -28,6 +29,7 @@ SHORT = [
 
 
 def shortened(source, keys, *inherited):
+    keys = list(keys)
     on_policy = loader.load_config(source, keys, *inherited).algo.name in ("ppo", "appo")
     return loader.load_config(
         source, [*keys, *SHORT, *(ON_POLICY if on_policy else OFF_POLICY)], *inherited
@@ -71,10 +73,12 @@ def run(program, *words, monkeypatch):
         assert {"launch-runtime": launch_runtime, "slipring": main}[program].main(words) == 0
 
 
-@pytest.mark.parametrize("name", loader.preset_names())
+@pytest.mark.parametrize("name", preset_names())
 def test_every_preset_trains_and_is_in_the_manual(name, run_dir):
     if name == "taxi" and "Taxi-v4" not in gymnasium.registry:
         pytest.skip("needs Gymnasium 1.3")
+    if module := {"fetch-reach": "gymnasium_robotics", "pong-ale": "ale_py"}.get(name):
+        pytest.importorskip(module)
     config = shortened(name, ["algo.num_envs=4", f"training.run_dir={run_dir}"])
     summary, spaces = slipring.launch(config), slipring.load_policy(run_dir).spec.actions
     algo = config.algo

@@ -21,6 +21,8 @@ from slipring.policies.spec import Answer
 
 # A `TransitionBatch` whose observations have every leaf, in the form of `network_input`.
 Batch = Any
+# A hyperparameter of this name follows the environment steps since `learning_starts`.
+STEPS_TRAINED = "steps_trained"
 
 
 class Update(NamedTuple):
@@ -99,7 +101,8 @@ class Algorithm(abc.ABC):
             return batch
         return recall(self.recurrent, weights, batch, self.config.sequence_length, self.burn_in)
 
-    def _every_network(self) -> list[Network]:
+    def every_network(self) -> list[Network]:
+        """Its `networks`, and any recurrent layer."""
         return [*self.networks, *filter(None, [self.recurrent])]
 
     @abc.abstractmethod
@@ -133,7 +136,7 @@ class Algorithm(abc.ABC):
     def advance(self, state: Tensors, batch: Batch) -> Tensors:
         """What every update changes first: the count in `step`, and the networks' normalisers."""
         changed = {"step": state["step"] + 1}
-        for network in self._every_network():
+        for network in self.every_network():
             changed |= network.observe(state, batch.state, changed["step"])
         return changed
 
@@ -152,12 +155,12 @@ class Algorithm(abc.ABC):
     def memory(self, batch_size: int) -> int:
         """About how many bytes the state and one update take."""
         # Each weight has a gradient, two moments, a new value and perhaps a target.
-        return sum(4 * (6 * net.size + 4 * batch_size * net.units) for net in self._every_network())
+        return sum(4 * (6 * net.size + 4 * batch_size * net.units) for net in self.every_network())
 
     def work(self, batch_size: int) -> int:
         """About how many multiplications one update takes."""
         # Forwards on both states, and backwards for the inputs and for the weights, at the least.
-        return 5 * batch_size * sum(network.work for network in self._every_network())
+        return 5 * batch_size * sum(network.work for network in self.every_network())
 
 
 def row_mean(values: Tensor, batch: Batch) -> Tensor:

@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 from slipring.algorithms.adam import Adam
-from slipring.algorithms.algorithm import Algorithm, Batch, Update, as_uniform, discount, row_mean
+from slipring.algorithms.algorithm import (
+    STEPS_TRAINED,
+    Algorithm,
+    Batch,
+    Update,
+    as_uniform,
+    discount,
+    row_mean,
+)
 from slipring.algorithms.recurrence import training_memory
 from slipring.algorithms.targets import follow, initial_targets, with_targets
 from slipring.data.fields import FIELDS
@@ -51,18 +59,17 @@ class Dqn(Algorithm):
     def initial_state(self, generator: torch.Generator) -> Tensors:
         epsilon = 1.0 if self.config.epsilon_steps else self.config.epsilon
         state = {"step": torch.tensor(0), "epsilon": torch.tensor(epsilon)}
-        for network in self._every_network():
+        for network in self.every_network():
             state |= network.initial(generator)
         return state | self.adam.initial(state) | initial_targets(state, "q")
 
     def hyperparameters(self) -> dict[str, float]:
         config = self.config
-        updates = config.epsilon_steps * (config.updates_per_step or 1) / config.num_envs
-        schedule = {"last_epsilon": config.epsilon, "epsilon_updates": max(1.0, updates)}
-        return super().hyperparameters() | schedule
+        schedule = {"last_epsilon": config.epsilon, "epsilon_steps": max(1, config.epsilon_steps)}
+        return super().hyperparameters() | schedule | {STEPS_TRAINED: 0.0}
 
     def policy_weights(self, state: Mapping[str, Tensor]) -> Tensors:
-        weights = {k: v for network in self._every_network() for k, v in network.own(state).items()}
+        weights = {k: v for network in self.every_network() for k, v in network.own(state).items()}
         return weights | {"epsilon": state["epsilon"]}
 
     def act(
@@ -101,8 +108,9 @@ class Dqn(Algorithm):
             return row_mean(losses, batch).sum(), {"q": q.mean(), "errors": errors.abs().mean(0)}
 
         changed, value, aux = self.adam.descend(loss, state)
-        done = (new["step"] / state["epsilon_updates"]).clamp(max=1)
-        new["epsilon"] = 1 + done * (state["last_epsilon"] - 1)
+        falling = 1 + state[STEPS_TRAINED] / state["epsilon_steps"] * (state["last_epsilon"] - 1)
+        # A policy that comes from another run does not start exploring again.
+        new["epsilon"] = torch.minimum(falling, state["epsilon"]).maximum(state["last_epsilon"])
         metrics = {"critic_loss": value, "q": aux["q"], "epsilon": new["epsilon"]}
         return Update(new | changed | follow(state, changed), metrics, aux["errors"])
 

@@ -3,8 +3,6 @@
 import abc
 from typing import Any, ClassVar
 
-from torch import Tensor
-
 from slipring.algorithms.algorithm import Algorithm, Batch
 from slipring.algorithms.recurrence import SERIAL
 from slipring.data.fields import RowField, Source
@@ -16,6 +14,7 @@ class OnPolicyAlgorithm(Algorithm):
 
     Before the passes it fills in its fields whose source is `Source.LEARNER`, in two stages. A
     rollout's rows are in order of environment and then of time, and their number varies a little.
+    Its state counts them in `rollouts`.
     """
 
     # Whether the next rollout is collected, with the weights from before, during the passes.
@@ -37,9 +36,9 @@ class OnPolicyAlgorithm(Algorithm):
         `rollout` has the stored fields, with observations left packed, and what `assess` gave.
         """
 
-    def conclude(self, state: Tensors, observations: Any, rollouts: Tensor) -> Tensors:
-        """What changes after the passes over rollout number `rollouts`: the normalisers."""
+    def conclude(self, state: Tensors, observations: Any) -> Tensors:
+        """What changes after the passes over a rollout: the normalisers."""
         changed: Tensors = {}
-        for network in self._every_network():
-            changed |= network.observe(state, observations, rollouts)
+        for network in self.every_network():
+            changed |= network.observe(state, observations, state["rollouts"])
         return changed

@@ -64,7 +64,7 @@ class Ppo(OnPolicyAlgorithm):
         self.actor = Network("actor", config, layout, outputs=self.act_noise)
         self.critic = Network("critic", config, layout, outputs=1, critic=True)
         self.networks = [self.actor, self.critic]
-        self.adam = Adam("actor", config, also=[net.name for net in self._every_network()[1:]])
+        self.adam = Adam("actor", config, also=[net.name for net in self.every_network()[1:]])
         # Critics learn returns in the units of these statistics.
         self.returns = Normalizer(name="returns", size=1, enabled=config.normalize_returns)
 
@@ -72,7 +72,7 @@ class Ppo(OnPolicyAlgorithm):
         state = {
             "actor.log_std": torch.full([self.actions.size], math.log(self.config.initial_std))
         }
-        for network in self._every_network():
+        for network in self.every_network():
             state |= network.initial(generator)
         # A small last layer starts the policy the same in every state.
         for network, gain in ((self.actor, 0.01), (self.critic, 1.0)):

@@ -20,6 +20,8 @@ _REQUIRED = ("state", "action", "reward")
 def row_schema(algorithm: Algorithm) -> RowSchema:
     """The layout of an algorithm's replay rows. Raises `ConfigError` for unusable fields."""
     fields = tuple(_declaration(algorithm, field) for field in algorithm.fields)
+    if algorithm.config.her_goals:
+        fields += (RowField("relabelled", Source.RELABELLED, dtype="bool"),)
     names = [field.name for field in fields]
     if len(set(names)) < len(names) or not set(_REQUIRED) <= set(names):
         cause = f"its fields must include {', '.join(_REQUIRED)}, and none twice: {names}"

@@ -73,7 +73,8 @@ def _eval(arguments: Namespace) -> int:
         _check_out(arguments.video, ".mp4", ".gif")
     from slipring.tools.evaluate_run import evaluate
 
-    keys = {key: getattr(arguments, key) for key in ("checkpoint", "episodes", "seed", "video")}
+    names = ("checkpoint", "episodes", "overrides", "seed", "video")
+    keys = {name: getattr(arguments, name) for name in names}
     # What an environment prints must not get into the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         score = evaluate(arguments.run_dir, **keys)
@@ -84,7 +85,9 @@ def _eval(arguments: Namespace) -> int:
     words += f", after {score['env_steps']:,} steps of training"
     if score["episodes_dropped"]:
         words += f"; {score['episodes_dropped']} more had a bad step, and were dropped"
-    print(json.dumps(score, indent=1) if arguments.json else words)
+    for name, mean in score["final_info"].items():
+        words += f"\n  final {name}: {figure(mean)}"
+    print(json.dumps(score, indent=1) if arguments.json else printable(words))
     return 0
 
 

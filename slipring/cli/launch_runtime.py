@@ -5,22 +5,27 @@ import gc
 import os
 import signal
 import sys
+import textwrap
 from collections.abc import Sequence
 
+from slipring.configs.preset_files import preset_names
 from slipring.version import __version__
 
 
 def _parser() -> argparse.ArgumentParser:
+    presets = textwrap.fill(", ".join(preset_names()), 78, break_on_hyphens=False)
     parser = argparse.ArgumentParser(
         prog="launch-runtime",
         description="Train an agent with collector, inference and learner processes.",
-        epilog="Exit codes: 0 finished, 1 failed, 2 bad config or usage, 128 + signal interrupted.",
+        epilog=f"presets:\n{textwrap.indent(presets, '  ')}\n\n"
+        "exit codes:\n  0 finished, 1 failed, 2 bad config or usage, 128 + signal interrupted",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
         "--config",
         required=True,
         metavar="FILE_OR_PRESET",
-        help="a YAML file, a preset such as pendulum, or a run directory for that run's config",
+        help="a YAML file, a preset, or a run directory for that run's config",
     )
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="for example training.seed=3"
@@ -63,8 +68,8 @@ def _run(arguments: argparse.Namespace) -> int:
             # Spares every later collection, and a quarter of a second at exit, torch's objects.
             gc.freeze()
             if arguments.dry_run:
-                trained = resume.trained_layout(config, resume=arguments.resume)
-                needs = budget.Budget(planned := plan.make_plan(config, trained))
+                resumed = resume.resumed_checkpoint(config, resume=arguments.resume)
+                needs = budget.Budget(planned := plan.make_plan(config, resumed))
                 print(printable(describe.as_text(planned, needs)))
                 needs.check()
                 return 0

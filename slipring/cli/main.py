@@ -40,6 +40,9 @@ def _parser() -> argparse.ArgumentParser:
 
     command("status", "show a run's health; exit with 1 unless it is running or completed")
     scoring = command("eval", "score a run's policy with deterministic actions")
+    scoring.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="for example env.kwargs.wind=2"
+    )
     scoring.add_argument("--episodes", type=_count, help="default: training.eval_episodes")
     scoring.add_argument("--seed", type=_count, help="default: the run's")
     scoring.add_argument(
@@ -66,7 +69,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    # With subcommands, argparse leaves over any positional that follows an option.
+    arguments, rest = (parser := _parser()).parse_known_args(argv)
+    if rest and (not hasattr(arguments, "overrides") or any(word[:1] == "-" for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides += rest
     # So that `module:function` finds a file in the working folder. Last, so it shadows nothing.
     sys.path.append(os.getcwd())
     try:

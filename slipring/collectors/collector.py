@@ -1,13 +1,16 @@
 """A collector: ask for actions, step environments, push rows."""
 
 from collections import Counter, deque
+from functools import cache
 from typing import Any
 
 from slipring.collectors.bad_steps import BadStepLog
+from slipring.collectors.curriculum import CurriculumFollower
 from slipring.collectors.group import CollectorSpec, SlotGroup
 from slipring.data.devices import arrays_on
 from slipring.data.scores import RecentScore, combine
 from slipring.envs.seeds import Seeds
+from slipring.envs.source import set_parameters
 from slipring.inference.client import Decision
 from slipring.ipc.arena import Fence
 from slipring.ipc.assignment import Assignment
@@ -41,14 +44,16 @@ class Collector:
         spec.source.import_modules()
         seeds.seed_globals(first)
         evidence = life.among_logs(f"{life.name}-bad-step-{life.launch}-{life.epoch}.npz")
-        log = BadStepLog(life.name, spec.schema.layout, evidence, warn := warner(report))
+        # Each warning is given once.
+        self._warn = warn = cache(warner(report))
+        log = BadStepLog(life.name, spec.schema.layout, evidence, warn)
+        self._curriculum = CurriculumFollower(spec.source.config.curriculum, channels.parameters)
+        shared = warn, log, self._curriculum.values
         self._groups, rings = list[SlotGroup](), channels.inference
         for slot in rings.slots_of(life.index):
             writer = RequestWriter(rings, slot, channels.server_bell, pending)
             start = life.first_env + rings.rows[slot].start
-            self._groups += [
-                SlotGroup(spec, writer, start, seeds, self._arrays, pending, warn, log)
-            ]
+            self._groups += [SlotGroup(spec, writer, start, seeds, self._arrays, pending, *shared)]
         # Building may have imported torch, or seeded a generator alike in every collector.
         seeds.seed_globals(first, 1)
 
@@ -64,6 +69,7 @@ class Collector:
 
     def step(self) -> bool:
         if self._unstarted:
+            self._follow_curriculum()
             self._unstarted[0].start()
             self._idle.append(self._unstarted.popleft())
             return True
@@ -77,8 +83,15 @@ class Collector:
         if (decision := self._asking[0].client.take()) is None:
             self._pending.settle(wait=True)
             return self._wait("inference")
+        self._follow_curriculum()
         self._advance(self._asking.popleft(), decision)
         return True
+
+    def _follow_curriculum(self) -> None:
+        if changes := self._curriculum.take_changes():
+            set_parameters(
+                [e for group in self._groups for e in group.env.envs], changes, self._warn
+            )
 
     def _wait(self, reason: str) -> bool:
         self.waiting_on = reason
@@ -116,7 +129,8 @@ class Collector:
             self._report_episodes(always=False)
         # A heartbeat reads a device's returns too, at a step that depends on the clock.
         held = self._spec.reproducible and self._arrays.deferred and not due
-        self._ingress.offer(rows, steps, decision.version, None if held else self._new_score())
+        score = None if held else self._new_score()
+        self._ingress.offer(rows, steps, decision.version, score, group.builder.take_relabelled())
 
     def _new_score(self) -> RecentScore | None:
         changed = False
@@ -130,8 +144,9 @@ class Collector:
     def _report_episodes(self, *, always: bool = True) -> None:
         for group in self._groups:
             self._totals.update(group.episodes.take_totals())
-            if scalars := group.env.scalars.take():
-                self._report(InfoSums(scalars))
+            steps, ends = group.env.scalars.take(), group.final_info.take()
+            if steps or ends:
+                self._report(InfoSums(steps, ends))
         if self._totals["episodes"] or (always and any(self._totals.values())):
             self._report(EpisodeTotals(**self._totals))
             self._totals.clear()

@@ -1,9 +1,10 @@
 """The environments that share an inference slot, and the path from their steps to rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from slipring.collectors.bad_steps import BadStepLog
 from slipring.collectors.episodes import EpisodeStats
@@ -11,6 +12,8 @@ from slipring.collectors.row_builder import make_row_builder
 from slipring.data.arrays import Array, Arrays
 from slipring.data.requests import AnswerSchema, RequestSchema
 from slipring.data.schema import RowSchema
+from slipring.envs.goals import GoalRules
+from slipring.envs.groups.info_means import Sums
 from slipring.envs.groups.protocol import Step
 from slipring.envs.seeds import Seeds
 from slipring.envs.source import EnvSource
@@ -31,6 +34,7 @@ class CollectorSpec:
     answers: AnswerSchema
     n_step: int
     gamma: float
+    her_goals: int
     metrics_interval: int
     # Whether the learner must get the same slots whatever the timing.
     reproducible: bool
@@ -52,6 +56,7 @@ class SlotGroup:
         pending: DeferredActions,
         warn: Callable[[str], None],
         bad_steps: BadStepLog,
+        parameters: Mapping[str, Any],
     ) -> None:
         """`first_env` is the number, over the whole run, of its first environment."""
         schema, actions, self.size = spec.schema, spec.source.actions, len(slot.request)
@@ -61,6 +66,7 @@ class SlotGroup:
             self.size,
             arrays,
             signals=schema.info_keys,
+            parameters=parameters,
             first_env=first_env,
             warn=warn,
             on_bad_step=lambda bad: bad_steps.add(bad, **self._inputs),
@@ -72,10 +78,13 @@ class SlotGroup:
         )
         uniform = arrays.sampler("uniform", seeds.for_rows(first_env))
         serials = arrays.adopt(seeds.first_serials(first_env, self.size))
+        tensors = spec.source.components or spec.source.config.backend == "tensor"
+        goals = spec.her_goals, GoalRules(lambda: self.env.envs, tensors=tensors)
         self.builder = make_row_builder(
-            schema, self.size, spec.n_step, spec.gamma, arrays, uniform, serials
+            schema, self.size, spec.n_step, spec.gamma, arrays, uniform, serials, *goals
         )
         self.episodes = EpisodeStats(self.size, spec.num_envs, arrays)
+        self.final_info = Sums()
 
     def start(self) -> None:
         self._observations[:] = self.env.reset(self._seed)
@@ -96,6 +105,8 @@ class SlotGroup:
     def record(self, state: Array, decision: Decision, step: Step) -> Array:
         """The rows that this step completes. They last until the next one."""
         self.episodes.add(step)
+        if step.final_info:
+            self.final_info.add_ends(step.final_info, step.over, self._arrays)
         return self.builder.push(state, decision, step)
 
     def drain(self) -> list[Array]:

@@ -110,6 +110,9 @@ class NStepWindows:
         for age in range(self._length):
             yield self._emit((self._newest + 1 + age) % self._length)
 
+    def take_relabelled(self) -> int:
+        return 0
+
     def take_skipped(self) -> int:
         return 0
 

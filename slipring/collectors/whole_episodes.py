@@ -43,6 +43,9 @@ class WholeEpisodes:
         self._skipped += sum(map(len, self._rows))
         return finished
 
+    def take_relabelled(self) -> int:
+        return 0
+
     def take_skipped(self) -> int:
         skipped, self._skipped = self._skipped, 0
         return skipped

@@ -13,6 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from slipring.configs.document import MAX_DEPTH, parse_document, read_document
 from slipring.configs.errors import ConfigError
 from slipring.configs.objects import Objects
+from slipring.configs.preset_files import PRESETS, preset_names
 from slipring.configs.schema import KEYS, SECTIONS, Config, as_tree, build_config, dotted_values
 from slipring.configs.settings import SETTING_KEYS, check_setting
 
@@ -20,15 +21,9 @@ Source = str | os.PathLike[str] | Config | Mapping[Any, Any]
 # `key=value` strings, or values by dotted key or by section.
 Overrides = Sequence[str] | Mapping[str, Any]
 
-# A link to the checkout's `configs/`, which a wheel carries as a folder.
-PRESETS = Path(__file__).parent / "presets"
 # Interpolations can multiply one another's size.
 MAX_INTERPOLATIONS = 20
 _ENV_NAMES = ("env.id", "env.factory")
-
-
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
 @contextlib.contextmanager

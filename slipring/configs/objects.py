@@ -11,6 +11,8 @@ from omegaconf import DictConfig, ListConfig
 from slipring.configs.document import MAX_DEPTH, too_deep
 
 _SCALARS = (type(None), bool, int, float, str)
+# The keys whose values may hold any Python object.
+OBJECT_KEYS = ("env.kwargs", "env.eval_kwargs", "env.wrappers")
 
 
 class Factory(str):
@@ -49,7 +51,7 @@ class Objects:
         self._held: dict[str, Any] = {}
 
     def hide(self, key: str, value: Any, depth: int = 0, *, literal: bool = False) -> Any:
-        """`value` in YAML's types. Only an environment's factory and keywords may hold others.
+        """`value` in YAML's types. Only `env.factory` and `OBJECT_KEYS` may hold others.
 
         A `literal` one has been interpolated already, so its text is not read as syntax again.
         """
@@ -62,8 +64,8 @@ class Objects:
         if getattr(value, "shape", None) == () and hasattr(value, "item"):
             return value.item()
         inner = partial(self.hide, key, depth=depth + 1, literal=literal)
-        as_it_is = key.split(".")[:2] == ["env", "kwargs"]
-        top = key == "env.kwargs" and depth == 0
+        as_it_is = ".".join(key.split(".")[:2]) in OBJECT_KEYS
+        top = key in OBJECT_KEYS[:2] and depth == 0
         plain = type(value) is dict and all(type(name) in _SCALARS[1:] for name in value)
         if isinstance(value, Mapping) and (plain or top or not as_it_is):
             return {name: inner(item) for name, item in value.items()}

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slipring.configs.errors import ConfigError, ConfigTypeError
-from slipring.configs.objects import Factory
+from slipring.configs.objects import Factory, name_of
 
 Rule = Callable[[str, Any], Any]
 
@@ -101,6 +101,21 @@ def factory(key: str, value: Any) -> str:
     if not isinstance(value, str):
         raise _refuse(key, value, "module:function, or from Python a callable", right_type=False)
     return value if isinstance(value, Factory) else text(key, value)
+
+
+def wrappers(key: str, value: Any) -> list[dict[str, dict[str, Any]]]:
+    """The rule for a list of wrappers. Each becomes a mapping of its name to its keywords."""
+    items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    found = []
+    for item in items:
+        entries = list(item.items()) if isinstance(item, dict) else [(item, None)]
+        if len(entries) != 1:
+            expected = "module:Class, or that with its keywords indented under it"
+            raise _refuse(key, item, expected, right_type=True)
+        ((name, keywords),) = entries
+        name = factory(key, name_of(name) if callable(name) else name)
+        found.append({name: mapping(key, keywords)})
+    return found
 
 
 def choice(*words: str, or_import: bool = False) -> Rule:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from slipring.configs import rules
+from slipring.configs.curriculum import read_curriculum
 from slipring.configs.errors import ConfigError
 from slipring.configs.objects import is_plain
 from slipring.configs.rules import auto_or, choice, count, number, optional, several
@@ -35,8 +36,10 @@ def _path() -> Any:
     return _free(None, optional(rules.text), path=True)
 
 
-def _mapping(only: tuple[str, ...] = ALGORITHMS) -> Any:
-    metadata = _key(None, rules.mapping, only, open=True).metadata
+def _mapping(
+    only: tuple[str, ...] = ALGORITHMS, rule: rules.Rule = rules.mapping, **traits: Any
+) -> Any:
+    metadata = _key(None, rule, only, open=True, **traits).metadata
     return dataclasses.field(default_factory=dict, metadata=metadata)
 
 
@@ -61,6 +64,14 @@ class EnvConfig:
     device: str = _free("cpu", rules.device)
     # Keyword arguments for `gymnasium.make` or the factory.
     kwargs: dict[str, Any] = _mapping()
+    # Laid over `kwargs` for evaluation.
+    eval_kwargs: dict[str, Any] = _mapping(resumable=True)
+    # Each wrapper's name and keywords, innermost first.
+    wrappers: list[dict[str, dict[str, Any]]] = dataclasses.field(
+        default_factory=list, metadata=_key(None, rules.wrappers).metadata
+    )
+    # Parameters of the environment that follow the run's steps.
+    curriculum: dict[str, Any] = _mapping(rule=read_curriculum, resumable=True)
     # New weights and constants for a component task, by component.
     components: dict[str, Any] = _mapping()
     # Keys of `info` whose means go to the metrics, beside all that is in `info["log"]`.
@@ -140,10 +151,10 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     # Whatever an algorithm of your own wants to read.
     kwargs: dict[str, Any] = _mapping(only=())
     # Environments over all collectors.
-    num_envs: int = _key(8, count(1, 2**20))
+    num_envs: int = _free(8, count(1, 2**20))
     batch_size: int | None = _setting(256, only=_OFF_POLICY)
     # Updates for every `num_envs` transitions.
-    updates_per_step: int | None = _setting(4, only=_OFF_POLICY, resumable=False)
+    updates_per_step: int | None = _setting(4, only=_OFF_POLICY)
     # Transitions taken with random actions before the first update.
     learning_starts: int = _key(1000, count(0), _OFF_POLICY)
     gamma: float = _key(0.99, number(0, 1))
@@ -151,6 +162,8 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     tau: float = _free(0.005, number(0, 1, above=True), _OFF_POLICY)
     # The most steps that one row spans.
     n_step: int = _key(1, count(1, 1000), _OFF_POLICY)
+    # Hindsight replay: rows with a goal that was reached later, for each real row.
+    her_goals: int = _free(0, count(0, 64), _OFF_POLICY)
 
     # Critic updates for each of the actor's; auto is 1 for SAC and 2 for TD3.
     actor_interval: int | str = _key("auto", auto_or(count(1, 16)), _ACTOR_CRITIC)
@@ -213,6 +226,8 @@ class TrainingConfig:
     run_dir: str | None = _path()
     # A run directory or a saved `TransitionBatch`, whose rows a new run's replay starts with.
     initial_replay: str | None = _path()
+    # A run whose weights and normalisers a new run starts with.
+    init_from: str | None = _path()
     seed: int = _key(0, count(0))
     # Transitions to collect.
     total_steps: int = _free(100_000, count())
@@ -243,6 +258,10 @@ class TrainingConfig:
     # Rows in each ingress slot; `algo.num_envs` when omitted.
     replay_ingress_slot_rows: int | None = _setting(None)
     checkpoint_interval_s: float = _free(300.0, number(0, above=True))
+    # Whether checkpoints hold the replay.
+    save_replay: bool = _free(True, rules.flag)
+    # The metric that names the best checkpoint: its highest, or after a minus its lowest.
+    best_by: str = _free("mean_return", rules.text)
     # Restarts that one process may have within ten minutes before the run fails.
     max_restarts: int = _free(5, count(0))
     # The share of steps that may raise an error or be non-finite before the run fails.

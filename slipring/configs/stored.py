@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from slipring.configs.objects import is_plain
-from slipring.configs.schema import Config, as_tree
+from slipring.configs.objects import OBJECT_KEYS, is_plain
+from slipring.configs.schema import Config, as_tree, dotted_values
 
 
 def as_json(config: Config) -> dict[str, Any]:
@@ -38,5 +38,6 @@ def _described(value: Any) -> Any:
 
 def exact_kwargs(config: Config) -> str:
     """The keyword arguments that are plain data, as YAML, which unlike JSON keeps a key's type."""
-    found = {"env.kwargs": config.env.kwargs, "algo.kwargs": config.algo.kwargs}
+    values = dotted_values(as_tree(config))
+    found = {key: values[key] for key in (*OBJECT_KEYS, "algo.kwargs")}
     return yaml.safe_dump({k: v for k, v in found.items() if is_plain(v)}, sort_keys=False)

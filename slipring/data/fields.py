@@ -50,6 +50,8 @@ class Source(enum.StrEnum):
     # `value`; or flags that are each true with that probability.
     CONSTANT = enum.auto()
     BERNOULLI = enum.auto()
+    # Whether hindsight gave the row its goal.
+    RELABELLED = enum.auto()
 
 
 OBSERVED = (Source.STATE, Source.NEXT_STATE)

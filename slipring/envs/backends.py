@@ -46,9 +46,11 @@ def find_maker(config: EnvConfig) -> Any:
 
 
 def _factory(config: EnvConfig) -> Any:
-    if isinstance(config.factory, Factory):
-        return config.factory.function
-    return pkgutil.resolve_name(str(config.factory))
+    return _named(config.factory or "")
+
+
+def _named(name: str) -> Any:
+    return name.function if isinstance(name, Factory) else pkgutil.resolve_name(name)
 
 
 def import_modules(config: EnvConfig, maker: Any) -> None:
@@ -92,9 +94,7 @@ def component_task(env: Any) -> Any:
 
 def make(config: EnvConfig, maker: Any, count: int) -> Any:
     """One single environment, or a vector of `count`."""
-    # An environment may change what it is given.
-    kwargs = {k: copy.deepcopy(v) if is_plain(v) else v for k, v in config.kwargs.items()}
-    config = dataclasses.replace(config, kwargs=kwargs)
+    config = dataclasses.replace(config, kwargs=_own_copy(config.kwargs))
     env = (_from_id if config.id else _from_factory)(config, maker, count)
     if is_vector(env) and env.num_envs != count:
         raise ProtocolError(f"asked for num_envs={count}, it made {env.num_envs} environments")
@@ -102,7 +102,42 @@ def make(config: EnvConfig, maker: Any, count: int) -> Any:
         if not (task := component_task(env)):
             raise ConfigError("env.components", "this environment is not built from components")
         task.override(config.components)
+    for wrapper in config.wrappers:
+        env = _wrap(env, *next(iter(wrapper.items())))
     return with_mask_in_info(env)
+
+
+def _own_copy(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """An environment may change what it is given."""
+    return {name: copy.deepcopy(v) if is_plain(v) else v for name, v in keywords.items()}
+
+
+def _wrap(env: Any, name: str, keywords: Mapping[str, Any]) -> Any:
+    try:
+        kind = _named(name)
+        if is_vector(env) and isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper):
+            raise TypeError(
+                "it wraps a single environment, and this is a vector; see gymnasium.wrappers.vector"
+            )
+        if (wrapped := kind(env, **_own_copy(keywords))) is None:
+            raise TypeError("it returned None, and not the wrapped environment")
+    except Exception as error:
+        raise ConfigError("env.wrappers", f"{name}: {type(error).__name__}: {error}") from error
+    return wrapped
+
+
+def with_script_wrappers(config: EnvConfig) -> EnvConfig:
+    """`config` with the wrappers of the user's script by value, since workers do not import it."""
+
+    def by_value(name: str) -> str:
+        if isinstance(name, Factory) or not name.startswith("__main__"):
+            return name
+        factory = Factory(name)
+        factory.function = pkgutil.resolve_name(name)
+        return factory
+
+    wrappers = [{by_value(name): keys for name, keys in each.items()} for each in config.wrappers]
+    return dataclasses.replace(config, wrappers=wrappers)
 
 
 def _import_for(env_id: str) -> str:

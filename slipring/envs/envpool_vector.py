@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import envpool
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
 
 from slipring.envs.groups.protocol import Step
 
 
-class EnvPoolVector:
+class EnvPoolVector(VectorEnv):
     """An EnvPool task as a Gymnasium vector.
 
     EnvPool takes its seed when it is made and not at a reset, so it is made at the reset.
@@ -29,12 +31,15 @@ class EnvPoolVector:
         self.num_envs = num_envs
         self.single_observation_space = spec.gymnasium_observation_space
         self.single_action_space = spec.gymnasium_action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self._pool: Any = None
 
-    def reset(self, *, seed: int) -> Any:
-        self.close()
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self.close_extras()
         self._pool = envpool.make_gymnasium(self._task, **self._options | {"seed": seed})
-        self.metadata = self._pool.metadata
+        self.metadata = self._pool.metadata | self.metadata
         return self._pool.reset()
 
     def step(self, actions: Any) -> Any:
@@ -50,6 +55,6 @@ class EnvPoolVector:
     def render(self) -> Any:
         return self._pool.render()
 
-    def close(self) -> None:
+    def close_extras(self, **_: Any) -> None:
         if self._pool is not None:
             self._pool.close()

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from slipring.data.arrays import HOST
 from slipring.envs.groups.checked import BadStepsError, CheckedGroup
+from slipring.envs.groups.info_means import Sums
 from slipring.policies.policy import Policy
 
 MOST_ENVS = 16
@@ -23,6 +25,8 @@ class Score:
     successes: int | None = None
     # Episodes that a bad step ended, and that were played again.
     dropped: int = 0
+    # The mean of each number in the `info` of the episodes' last steps.
+    final_info: dict[str, float] = field(default_factory=dict)
 
     @property
     def mean_return(self) -> float:
@@ -58,6 +62,7 @@ def play(
     environments start together, and only the first episode of each counts. So one with short
     episodes gives no more than one with long ones, and episode i always has seed `seed + i`.
     """
+    finals = Sums()
     while (done := len(score.returns)) < episodes:
         seed_globals(done)
         observations = env.reset(seed + done)
@@ -78,9 +83,11 @@ def play(
                 if tries.max() >= MOST_TRIES:
                     raise BadStepsError(f"a bad step ended {MOST_TRIES} episodes in a row")
             ended = playing & step.over
+            finals.add_ends(step.final_info, ended, HOST)
             if step.success is not None:
                 score.successes = (score.successes or 0) + int((ended & step.success).sum())
             playing, observations = playing & ~ended & (lengths < max_steps), step.observation
         score.returns += returns[: episodes - done].tolist()
         score.lengths += lengths[: episodes - done].tolist()
         score.dropped += int(tries.sum())
+    score.final_info = {name: total / count for name, (total, count) in finals.take().items()}

@@ -31,7 +31,7 @@ class TensorSimulator:
     def __init__(self, env: Any, *, action_bound: float = 1.0) -> None:
         """These simulators leave actions unbounded, so they are held to `action_bound`."""
         self._env, inner = env, getattr(env, "unwrapped", env)
-        self._inner, self.num_envs, self.device = inner, inner.num_envs, inner.device
+        self.simulator, self.num_envs, self.device = inner, inner.num_envs, inner.device
         shape = tuple(inner.single_action_space.shape)
         self.single_action_space = spaces.Box(-action_bound, action_bound, shape, np.float32)
         # From real observations: mjlab has space classes of its own, and neither declares dtypes.
@@ -42,7 +42,7 @@ class TensorSimulator:
 
     def _resets_itself(self, actions: Tensor) -> bool:
         """Step past the end of an episode, and see. Any config takes the flag; few read it."""
-        inner, actions = self._inner, actions.to(self.device)
+        inner, actions = self.simulator, actions.to(self.device)
         if hasattr(inner, "episode_length_buf") and hasattr(inner, "max_episode_length"):
             inner.episode_length_buf[:] = inner.max_episode_length - 1
         ends: list[Tensor] = []
@@ -68,7 +68,7 @@ class TensorSimulator:
 
     def reset(self, *, seed: int | None = None, options: Mapping[str, Any] | None = None) -> Any:
         if options:
-            return self._inner.reset(env_ids=options["reset_mask"].nonzero()[:, 0])
+            return self.simulator.reset(env_ids=options["reset_mask"].nonzero()[:, 0])
         return self._env.reset(seed=seed)
 
     def step(self, actions: Tensor) -> Any:

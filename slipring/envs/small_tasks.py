@@ -1,4 +1,5 @@
-"""Small tasks that each need one thing of an algorithm: exploration, a budget, eyes or memory."""
+"""Small tasks that each need one thing of an algorithm: exploration, a budget, eyes, memory or
+hindsight."""
 
 from typing import Any, ClassVar
 
@@ -101,6 +102,39 @@ class Cue(gymnasium.Env[np.ndarray, Any]):
         asked, self._steps = self._steps == self._delay, self._steps + 1
         observation = np.array([0, self._steps == self._delay], np.float32)
         return observation, asked * (2.0 * (action == self._cue) - 1), asked, False, {}
+
+
+class BitFlip(gymnasium.Env[dict[str, np.ndarray], Any]):
+    """A task that needs hindsight: flip one bit a step until they match a random goal.
+
+    Each step that does not get there pays -1, and chance almost never does.
+    """
+
+    def __init__(self, bits: int = 20) -> None:
+        box, self._count = spaces.Box(0, 1, (bits,)), bits
+        self.observation_space = spaces.Dict(achieved_goal=box, desired_goal=box)
+        self.action_space = spaces.Discrete(bits)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._bits, self._goal = self.np_random.integers(2, size=(2, self._count))
+        self._steps = 0
+        return {"achieved_goal": self._bits.copy(), "desired_goal": self._goal}, {}
+
+    def step(self, action: int) -> StepResult:
+        self._bits[action] ^= 1
+        self._steps += 1
+        reached = bool(self.compute_terminated(self._bits, self._goal, {}))
+        seen = {"achieved_goal": self._bits.copy(), "desired_goal": self._goal}
+        return seen, reached - 1.0, reached, self._steps == self._count, {"is_success": reached}
+
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+        return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
+
+    def compute_terminated(
+        self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any
+    ) -> Any:
+        return (achieved_goal == desired_goal).all(-1)
 
 
 def without_velocities(task: str) -> gymnasium.Env[Any, Any]:

@@ -1,39 +1,31 @@
-"""Looking at a configured environment once, and building groups of it in any process."""
+"""A configured environment, of which any process can build groups."""
 
 import contextlib
 import dataclasses
-import inspect
+import math
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, Self
 
 from slipring.configs import ConfigError, EnvConfig
-from slipring.configs.schema import ObservationConfig
-from slipring.data.arrays import HOST, Arrays, to_numpy
-from slipring.data.layout import ACTION_INFO_KEYS, ObservationLayout
+from slipring.configs.curriculum import values_at
+from slipring.data.arrays import HOST, Arrays
+from slipring.data.layout import ObservationLayout
+from slipring.data.stacking import Stacking
 from slipring.envs import backends
-from slipring.envs.backends import component_task, find_maker, is_vector, make, may_be_simulator
+from slipring.envs.backends import component_task, is_vector, make
 from slipring.envs.groups.checked import BadStep, CheckedGroup
 from slipring.envs.groups.info_means import InfoMeans
-from slipring.envs.groups.protocol import EnvGroup, OldApiError, unpack_reset
+from slipring.envs.groups.protocol import EnvGroup
 from slipring.envs.groups.singles import SingleEnvGroup
-from slipring.envs.groups.vectors import VectorEnvGroup, prepare_members
-from slipring.envs.spaces import (
-    observation_layout,
-    read_actions,
-    unreadable_leaves,
-    with_action_info,
-)
-from slipring.envs.wrappers import normalizes_observations
-from slipring.ipc import one_off
+from slipring.envs.groups.vectors import VectorEnvGroup
+from slipring.envs.parameters import set_parameter
 from slipring.ipc.linux import STOP_SIGNALS
 from slipring.policies.actions import ActionSpec
 
@@ -73,7 +65,23 @@ class EnvSource:
     ignored: tuple[str, ...] = ()
     # Whether a wrapper scales observations by statistics of its own.
     normalizes: bool = False
+    # The names that `set_env` may give, before any dot but a component's. None if not known.
+    parameters: frozenset[str] | None = None
+    # Why its rows cannot be given other goals; None if they can.
+    hindsight_obstacle: str | None = None
+    stacking: Stacking | None = None
     max_bad_share: float = 0.0
+
+    def for_evaluation(self) -> Self:
+        """With `env.eval_kwargs`, and at the end of its curriculum for what those do not set."""
+        config, last = self.config, values_at(self.config.curriculum, math.inf)
+        config = dataclasses.replace(
+            config,
+            kwargs=config.kwargs | config.eval_kwargs,
+            eval_kwargs={},
+            curriculum={k: [[0, v]] for k, v in last.items() if k not in config.eval_kwargs},
+        )
+        return dataclasses.replace(self, config=config)
 
     def import_modules(self) -> None:
         backends.import_modules(self.config, self.maker)
@@ -84,6 +92,9 @@ class EnvSource:
         arrays: Arrays = HOST,
         *,
         signals: Sequence[str] = (),
+        parameters: Mapping[str, Any] | None = None,
+        all_final_info: bool = False,
+        first: Any = None,
         first_env: int = 0,
         warn: Callable[[str], None] = print,
         on_bad_step: Callable[[BadStep], None] = lambda _: None,
@@ -91,11 +102,15 @@ class EnvSource:
     ) -> CheckedGroup:
         """A group of `count` environments, whose steps have the numbers of `info` in `signals`.
 
-        `inspect_env` is shown the first environment, and may refuse it.
+        Each environment gets the `parameters` as they are when it is made or made again; by default
+        the curriculum's first. `first` is one that is made already. `inspect_env` is shown the
+        first environment, and may refuse it.
         """
-        scalars = InfoMeans(tuple({*(self.config.log_info or ()), *signals}))
-        again, layout = partial(self._make, count, warn), self.layout
-        inspect_env(env := again())
+        scalars = InfoMeans(
+            tuple({*(self.config.log_info or ()), *signals}), all_at_end=all_final_info
+        )
+        again, layout = partial(self.make, count, warn, parameters), self.layout
+        inspect_env(env := again() if first is None else first)
         group: EnvGroup
         if is_vector(env):
             tensors = self.config.backend == "tensor"
@@ -113,79 +128,44 @@ class EnvSource:
             arrays,
             signals=signals,
             max_bad_share=self.max_bad_share,
-            can_rebuild=not _starts_only_once(),
+            can_rebuild=not starts_only_once(),
             first_env=first_env,
             on_bad_step=on_bad_step,
         )
 
     @_keeping_signal_handlers()
-    def _make(self, count: int, warn: Callable[[str], None]) -> Any:
+    def make(
+        self,
+        count: int,
+        warn: Callable[[str], None] = print,
+        parameters: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """One single environment, or a vector of `count`."""
         env = make(self.config, self.maker, count)
+        first = values_at(self.config.curriculum, 0) if parameters is None else parameters
+        set_parameters([env], first, warn)
         if self.compile and (task := component_task(env)):
             task.compile(warn)
         return env
 
 
-def _starts_only_once() -> bool:
+def set_parameters(
+    envs: Sequence[Any], values: Mapping[str, Any], warn: Callable[[str], None]
+) -> None:
+    """A value that an environment refuses is told of, and must not cost the run."""
+    for name, value in values.items():
+        try:
+            for env in envs:
+                set_parameter(env, name, value)
+        except Exception as error:
+            warn(f"The environment's {name} could not be set: {type(error).__name__}: {error}")
+
+
+def starts_only_once() -> bool:
     return not sys.modules.keys().isdisjoint(_ONE_PER_PROCESS)
 
 
-def spaces_of(env: Any) -> tuple[Any, Any]:
-    """The observation and action spaces of one of its environments."""
-    prefix = "single_" if is_vector(env) else ""
-    return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
-
-
-def probe(config: EnvConfig, algo: ObservationConfig) -> EnvSource:
-    """Build one environment to read its spaces. Raises `ConfigError` if it cannot be trained.
-
-    A simulator is built in a process of its own: it may start only once in a process, and would
-    hold a GPU's memory for as long as this one lives.
-    """
-    with blaming(config):
-        maker = find_maker(config)
-        look = partial(_look_at, config, algo, maker)
-        found = one_off.call(look) if may_be_simulator(config) else look()
-    if isinstance(found, ConfigError):
-        raise found
-    return dataclasses.replace(found, maker=maker)
-
-
-def _look_at(config: EnvConfig, algo: ObservationConfig, maker: Any) -> EnvSource | ConfigError:
-    key = _key_of(config)
-    try:
-        with blaming(config), contextlib.ExitStack() as stack:
-            env = make(config, maker, 1)
-            if hasattr(env, "close"):
-                stack.callback(env.close)
-            observed, acted = spaces_of(env)
-            layout, actions = observation_layout(observed, algo, key), read_actions(acted, key)
-            if not _takes_seed(env):
-                raise OldApiError("its reset() takes no seed")
-            normalizes = normalizes_observations(env)
-            if actions.count:
-                layout = with_action_info(layout, actions.count, _action_info_shapes(env), key)
-            device = str(getattr(getattr(env, "unwrapped", env), "device", "cpu"))
-    except ConfigError as error:
-        return error
-    return EnvSource(
-        config=config,
-        layout=layout,
-        actions=actions,
-        device=device if device.startswith("cuda") else "cpu",
-        components=component_task(env) is not None,
-        one_per_process=_starts_only_once(),
-        ignored=tuple(unreadable_leaves(observed)),
-        normalizes=normalizes,
-    )
-
-
-def _takes_seed(env: Any) -> bool:
-    parameters = inspect.signature(env.reset).parameters.values()
-    return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
-
-
-def _key_of(config: EnvConfig) -> str:
+def key_of(config: EnvConfig) -> str:
     return "env.id" if config.id else "env.factory"
 
 
@@ -198,14 +178,7 @@ def blaming(config: EnvConfig) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"cannot build {config.id or config.factory}: {cause_of(error)}"
-        raise ConfigError(_key_of(config), cause) from error
-
-
-def _action_info_shapes(env: Any) -> dict[str, tuple[int, ...]]:
-    prepare_members(env, {})
-    info = unpack_reset(env.reset(seed=0))[1]
-    values = {key: info[key] for key in ACTION_INFO_KEYS.values() if key in info}
-    return {k: np.shape(to_numpy(v[0] if is_vector(env) else v)) for k, v in values.items()}
+        raise ConfigError(key_of(config), cause) from error
 
 
 def cause_of(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """Looking into the Gymnasium wrappers around an environment, and those that Slipring adds."""
 
 import copy
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,19 @@ def layers(env: Any) -> Iterator[Any]:
     while isinstance(env, gymnasium.Wrapper | VectorWrapper):
         yield env
         env = env.env
+
+
+def holders_of(env: Any) -> Iterator[Any]:
+    """Its wrappers, outermost first, then the environment itself and any simulator in it."""
+    inner = getattr(env, "unwrapped", env)
+    yield from (env, *layers(env), inner)
+    if owns(inner, "simulator"):
+        yield inner.simulator
+
+
+def owns(holder: Any, name: str) -> bool:
+    """Whether an attribute is its own, and not one that it forwards."""
+    return inspect.getattr_static(holder, name, owns) is not owns
 
 
 def wrapper_attribute(env: Any, name: str) -> Any:

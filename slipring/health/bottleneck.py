@@ -29,7 +29,7 @@ def bottleneck(processes: Sequence[Mapping[str, Any]]) -> str:
     if not collectors:
         return "environment"
     # A learner that hardly ever waits for rows is the limit, however busy the others are.
-    if learner["waits"].get("rows", 0.0) < 0.1:
+    if learner.get("has_updated") and learner["waits"].get("rows", 0.0) < 0.1:
         return "learner"
     served = statistics.fmean(waits.get("inference", 0.0) for waits in collectors)
     stepping = statistics.fmean(1 - sum(waits.values()) for waits in collectors)

@@ -22,6 +22,7 @@ class Console:
     def __init__(self, *, live: bool = True) -> None:
         self._wants_view = live and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._view: Any = None
+        self._size: tuple[int, int] | None = None
         self._logged_at = time.monotonic()
 
     def say(self, text: str) -> None:
@@ -56,6 +57,10 @@ class Console:
             self._view.start()
             # A run that is killed could not bring a hidden cursor back.
             self._view.console.show_cursor(True)
+        before, self._size = self._size, self._view.console.size
+        if before not in (None, self._size):
+            # The terminal has wrapped the old view anew, so its lines can no longer be counted.
+            self._view.console.clear()
         self._view.update(render(health, *self._view.console.size), refresh=True)
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ import hashlib
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +16,12 @@ Line = Mapping[str, Any]
 # Lines that wait for a slow logger; more are dropped.
 BACKLOG = 3600
 CLOSING_S = 10.0
+# How the names in each of TensorBoard's groups start. The rest are the algorithm's.
+_GROUPS = {
+    "rollout": ("mean_return", "mean_reward", "success_rate", "episode"),
+    "speed": ("steps_per_second", "updates_per_second", "policy_lag"),
+    "totals": ("env_steps", "updates", "rows_", "restarts", "wall_seconds"),
+}
 
 
 class MetricLogger(Protocol):
@@ -30,6 +36,14 @@ def numbers(line: Line) -> dict[str, float]:
     return {name: value for name, value in line.items() if isinstance(value, int | float)}
 
 
+def tag_of(name: str) -> str:
+    """A metric's TensorBoard tag, whose first part is the group that it is shown in."""
+    if name.startswith("eval_") and "/" not in name:
+        return name.replace("_", "/", 1)
+    group = next((group for group, starts in _GROUPS.items() if name.startswith(starts)), "train")
+    return name if "/" in name else f"{group}/{name}"
+
+
 class TensorBoard:
     def __init__(self, folder: Path) -> None:
         from tensorboard.summary import Writer
@@ -38,7 +52,7 @@ class TensorBoard:
 
     def write(self, line: Line, processes: list[dict[str, Any]]) -> None:
         for name, value in numbers(line).items():
-            self._writer.add_scalar(name, value, line[step_key(name)])
+            self._writer.add_scalar(tag_of(name), value, line[step_key(name)])
         self._writer.flush()
 
     def close(self) -> None:
@@ -68,43 +82,6 @@ class WeightsAndBiases:
 
     def close(self) -> None:
         self._run.finish()
-
-
-class Prometheus:
-    """The server of a run's Prometheus metrics.
-
-    Names from environments and algorithms appear only as label values.
-    """
-
-    def __init__(self, host: str, port: int) -> None:
-        from prometheus_client import CollectorRegistry, start_http_server
-
-        self._figures: dict[str, float] = {}
-        self._processes: list[dict[str, Any]] = []
-        registry = CollectorRegistry()
-        registry.register(self)
-        self._server, _ = start_http_server(port, host, registry)
-
-    def write(self, line: Line, processes: list[dict[str, Any]]) -> None:
-        self._figures, self._processes = self._figures | numbers(line), processes
-
-    def collect(self) -> Iterator[Any]:
-        from prometheus_client.core import GaugeMetricFamily
-
-        run = GaugeMetricFamily("slipring_run", "The latest of each metric", labels=["name"])
-        for name, value in self._figures.items():
-            run.add_metric([name], value)
-        labels = ["process", "role", "node", "name"]
-        workers = GaugeMetricFamily("slipring_process", "Each process's health", labels=labels)
-        for entry in self._processes:
-            waits = {f"waits_{reason}": share for reason, share in entry["waits"].items()}
-            for name, value in (numbers(entry) | waits).items():
-                workers.add_metric([entry["name"], entry["role"], entry["node"], name], value)
-        yield from (run, workers)
-
-    def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
 
 
 class LoggerThreads:

@@ -37,9 +37,11 @@ class MetricsAccumulator:
                 if self._totals["steps"]:
                     self._mean_reward = self._totals["reward_sum"] / self._totals["steps"]
             case InfoSums():
-                for name, (total, count) in record.sums.items():
-                    sums = self._sums.setdefault(name, [0.0, 0])
-                    sums[:] = sums[0] + total, sums[1] + count
+                for group, found in (("env", record.sums), ("final", record.final_sums)):
+                    for name, (total, count) in found.items():
+                        sums = self._sums.setdefault(f"{group}/{name}", [0.0, 0])
+                        sums[:] = sums[0] + total, sums[1] + count
+                for name in record.sums:
                     self._missing = [k for k in self._missing if not f"{name}.".startswith(f"{k}.")]
             case Training():
                 self.latest |= record.losses
@@ -49,6 +51,7 @@ class MetricsAccumulator:
                 self.evaluated["eval_success_rate"] = record.success_rate
                 self.latest |= {k: v for k, v in self.evaluated.items() if v is not None}
                 self.latest["eval_length"] = record.mean_length
+                self.latest |= {f"eval_final/{k}": mean for k, mean in record.final_info.items()}
                 self.latest["eval_env_steps"] = record.env_steps
 
     def standing(self) -> dict[str, Any]:
@@ -68,7 +71,7 @@ class MetricsAccumulator:
             "episode_return": self._totals["return_sum"] / episodes if episodes else None,
             "episode_length": self._totals["length_sum"] / episodes if episodes else None,
             **self.latest,
-            **{f"env/{name}": total / count for name, (total, count) in self._sums.items()},
+            **{name: total / count for name, (total, count) in self._sums.items()},
         }
         self._totals, self._sums, self.latest, self.policy_lag = Counter(), {}, {}, 0
         return line

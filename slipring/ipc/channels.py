@@ -10,6 +10,7 @@ from slipring.ipc.arena import Arena, Fence, Memory
 from slipring.ipc.inference_ring import InferenceRings
 from slipring.ipc.ingress import IngressRing
 from slipring.ipc.linux import Doorbell
+from slipring.ipc.parameter_board import ParameterBoard
 from slipring.ipc.weight_board import WeightBoard
 
 
@@ -79,6 +80,7 @@ class Channels:
         ]
         memory.allocate()
         self.weights = WeightBoard(arena, sizes.policy_size)
+        self.parameters = ParameterBoard(arena)
         # From the learner: the step count up to which each collector may go, and whether
         # actions come from the policy yet.
         self.credit = arena.reserve((len(envs),), "int64")

@@ -25,13 +25,13 @@ from slipring.ipc.deferred import DeferredActions
 from slipring.ipc.linux import Doorbell
 
 _HEAD, _TAIL, _TAKEN, _SKIPPED = range(4)
-_ROWS, _STEPS = range(2)
+_ROWS, _STEPS, _RELABELLED = range(3)
 # Whether a slot has a score, whether that has a success rate, and whether it is complete.
 _SCORED, _RATED, _COMPLETE = 1, 2, 4
 
 
 class Counts(NamedTuple):
-    """Totals over the life of a ring, through any restarts."""
+    """Totals over the life of a ring, through any restarts, without relabelled rows."""
 
     steps_taken: int
     rows_skipped: int
@@ -51,6 +51,8 @@ class Slot(NamedTuple):
     version: int
     # Of all the writer's environments, where it has changed with these steps.
     score: RecentScore | None
+    # How many of the rows repeat a step, with another goal.
+    relabelled: int = 0
 
 
 class IngressRing:
@@ -61,15 +63,15 @@ class IngressRing:
     ) -> None:
         self.depth, self.slot_rows, self.memory = depth, slot_rows, memory
         self.counters = arena.reserve((4,), "int64")
-        # Rows and steps so far; then the last slot's policy version, and the flags of its score.
-        self.ledger = arena.reserve((depth + 1, 4), "int64")
+        # Rows, steps and relabelled rows so far; then the last slot's version and score flags.
+        self.ledger = arena.reserve((depth + 1, 5), "int64")
         self.scores = arena.reserve((depth, 2), "float64")
         self.slots = memory.reserve((depth, slot_rows, row_bytes), "uint8")
 
     def counts(self) -> Counts:
         """Exact for a side that is at rest, and otherwise a moment old."""
         head, tail, taken, skipped = self.counters.array().tolist()
-        rows = self.ledger.array()[:, _ROWS].tolist()
+        rows = [entry[_ROWS] - entry[_RELABELLED] for entry in self.ledger.array().tolist()]
         return Counts(taken, skipped, rows[head % len(rows)], rows[tail % len(rows)], head - tail)
 
 
@@ -83,7 +85,7 @@ class _End:
         self._scores, self._slots = ring.scores.array(), ring.slots.array()
         self._own, self._position = own_counter, int(self._counters[own_counter])
         totals = self._ledger[self._position % (ring.depth + 1)]
-        self._rows = int(totals[_ROWS])
+        self._rows, self._relabelled = int(totals[_ROWS]), int(totals[_RELABELLED])
         # Steps that have passed this end, through any restarts.
         self.steps = int(totals[_STEPS])
 
@@ -111,7 +113,7 @@ class IngressWriter(_End):
         self._slot_rows, self._filled = ring.slot_rows, 0
         self._waiting = self._slots[0, :0]
         self._offered_steps = self._published_steps = self.steps
-        self._version = -1
+        self._version, self._waiting_relabelled = -1, 0
         self._score: RecentScore | None = None
 
     def count(self, steps: int, skipped: int) -> None:
@@ -121,11 +123,16 @@ class IngressWriter(_End):
             self._counters[_SKIPPED] += skipped
 
     def offer(
-        self, rows: Array, steps: int = 0, version: int = -1, score: RecentScore | None = None
+        self,
+        rows: Array,
+        steps: int = 0,
+        version: int = -1,
+        score: RecentScore | None = None,
+        relabelled: int = 0,
     ) -> None:
-        """Queue `rows`, which must stay unchanged until `push` returns true."""
+        """Queue `rows`, the `relabelled` ones last. They must not change until `push` is true."""
         assert not len(self._waiting)
-        self._waiting = rows
+        self._waiting, self._waiting_relabelled = rows, relabelled
         self._offered_steps += steps
         self._version = version if self._version < 0 else self._version
         self._score = score or self._score
@@ -143,6 +150,9 @@ class IngressWriter(_End):
             self._put(self._slots[self._position % self._depth, self._filled :][: len(part)], part)
             self._filled += len(part)
             self._waiting = self._waiting[len(part) :]
+            if (copied := self._waiting_relabelled - len(self._waiting)) > 0:
+                self._relabelled += copied
+                self._waiting_relabelled -= copied
             if not len(self._waiting):
                 # A step that is split over slots counts with the last of them.
                 self.steps = self._offered_steps
@@ -175,7 +185,7 @@ class IngressWriter(_End):
             scored = (
                 _SCORED | _RATED * (score.success_rate is not None) | _COMPLETE * score.complete
             )
-        entry = (self._rows, self.steps, self._version, scored)
+        entry = (self._rows, self.steps, self._relabelled, self._version, scored)
         self._ledger[(self._position + 1) % (self._depth + 1)] = entry
         self._score = None
         self._filled, self._version, self._published_steps = 0, -1, self.steps
@@ -196,15 +206,17 @@ class IngressReader(_End):
             return None
         self._fence()
         entry = self._ledger[(self._position + 1) % (self._depth + 1)]
-        rows, steps, version, scored = entry.tolist()
+        rows, steps, relabelled, version, scored = entry.tolist()
         index, score = self._position % self._depth, None
         if scored:
             mean, rate = self._scores[index].tolist()
             score = RecentScore(mean, rate if scored & _RATED else None, bool(scored & _COMPLETE))
-        return Slot(self._slots[index, : rows - self._rows], steps - self.steps, version, score)
+        filled = self._slots[index, : rows - self._rows]
+        return Slot(filled, steps - self.steps, version, score, relabelled - self._relabelled)
 
     def release(self, slot: Slot) -> None:
         """Free the slot once the work queued so far, which reads it, is complete."""
         self._rows += len(slot.rows)
+        self._relabelled += slot.relabelled
         self.steps += slot.steps
         self._advance()

@@ -30,20 +30,35 @@ class Pacing:
     whole_rounds: ClassVar[bool] = False
     # Whether collectors get new credit before the updates that are due are made.
     overlaps: bool = True
+    # The steps and the updates due by them when a resume last changed their ratio.
+    origin: tuple[int, int] = (0, 0)
 
     @property
     def updates_together(self) -> int:
         """So many updates belong together, and no checkpoint comes between them."""
         return 1
 
+    @property
+    def _start(self) -> int:
+        return max(self.learning_starts, self.origin[0])
+
+    @property
+    def _steps_per_update(self) -> float:
+        return self.num_envs / self.updates_per_step
+
     def updates_due(self, steps: int) -> int:
-        trained = min(steps, self.total_steps) - self.learning_starts
-        return max(0, self.updates_per_step * trained // self.num_envs)
+        trained = min(steps, self.total_steps) - self._start
+        return self.origin[1] + max(0, self.updates_per_step * trained // self.num_envs)
 
     def steps_behind(self, updates: int) -> int:
         """The fewest steps after which so many updates are due."""
-        trained = -(-updates * self.num_envs // self.updates_per_step)
-        return trained + self.learning_starts if updates else 0
+        trained = -((self.origin[1] - updates) * self.num_envs // self.updates_per_step)
+        return self._start + max(0, trained) if updates else 0
+
+    def steps_trained(self, updates: int) -> float:
+        """The steps after `learning_starts` that so many updates stand for. Schedules follow it."""
+        since = max(0, updates - self.origin[1]) * self._steps_per_update
+        return self._start - self.learning_starts + since
 
     def step_limit(self, steps: int) -> int:
         """Where all credit together stops, after so many steps.
@@ -69,14 +84,22 @@ class RolloutPacing(Pacing):
     def rollout_size(self) -> int:
         return self.lead * self.num_envs
 
+    @property
+    def _steps_per_update(self) -> float:
+        return self.rollout_size / self.updates_per_rollout
+
+    def _rollouts(self, steps: int) -> int:
+        return max(0, min(steps, self.total_steps) - self._start) // self.rollout_size
+
     def updates_due(self, steps: int) -> int:
-        return min(steps, self.total_steps) // self.rollout_size * self.updates_per_rollout
+        return self.origin[1] + self._rollouts(steps) * self.updates_per_rollout
 
     def steps_behind(self, updates: int) -> int:
-        return -(-updates // self.updates_per_rollout) * self.rollout_size
+        rollouts = -((self.origin[1] - updates) // self.updates_per_rollout)
+        return self._start + max(0, rollouts) * self.rollout_size
 
     def step_limit(self, steps: int) -> int:
-        return min(self.total_steps, (steps // self.rollout_size + 1) * self.rollout_size)
+        return min(self.total_steps, self._start + (self._rollouts(steps) + 1) * self.rollout_size)
 
 
 def share_credit(

@@ -61,7 +61,9 @@ class EpisodeTotals:
 class InfoSums:
     """The sum and count of each logged number of `info`, since the collector's last ones."""
 
+    # Over steps, and over the last steps of episodes.
     sums: dict[str, tuple[float, int]]
+    final_sums: dict[str, tuple[float, int]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,7 @@ class Evaluation:
     mean_return: float
     mean_length: float
     success_rate: float | None
+    final_info: dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,12 +13,12 @@ from slipring.ipc.arena import Arena, Fence
 
 
 class WeightBoard:
-    """Two shared buffers of flat float32 weights, and the count of publications."""
+    """Two shared buffers of flat weights, and the count of publications."""
 
-    def __init__(self, arena: Arena, size: int) -> None:
+    def __init__(self, arena: Arena, size: int, dtype: str = "float32") -> None:
         self.published = arena.reserve((1,), "int64")
         self.versions = arena.reserve((2,), "int64")
-        self.buffers = arena.reserve((2, size), "float32")
+        self.buffers = arena.reserve((2, size), dtype)
 
 
 class _End:

@@ -49,6 +49,8 @@ class LearnerSpec:
     lockstep: bool
     # False in the user's process, whose threads must be left where they are.
     own_process: bool
+    # False where the first weights are worth acting with, from the first step.
+    random_at_first: bool = True
 
 
 class Learner:
@@ -71,13 +73,13 @@ class Learner:
         self._rings = [IngressReader(*end, self.pending) for end in ends]
         self._credit, self._use_policy = channels.credit.array(), channels.use_policy.array()
         self._phase, self._absent = channels.phase.array(), channels.absent.array()
-        self._known_absent = self._absent.tolist()
+        self._known_absent, self._steps = self._absent.tolist(), channels.parameters.steps.array()
         self._board = WeightWriter(channels.weights)
         self._pinning = CorePinning(wanted=spec.own_process)
         self._tuner = ThreadTuner(torch.get_num_threads(), self._pinning.use)
         self._scores: list[RecentScore | None] = [None] * len(self._rings)
         self._published = -1
-        self._due = self._lag = self._skipped_in_a_row = 0
+        self._due = self._lag = self._skipped_in_a_row = self._refilled_at = 0
         self._round_open = True
         # The clock, steps and updates before the first update and after the last.
         self._first: tuple[float, int, int] | None = None
@@ -128,8 +130,18 @@ class Learner:
         self.finished = complete and phase == Phase.FINISH
         return arrived
 
+    def refill(self) -> None:
+        """Skip the updates of the next `learning_starts` steps, which would overfit a few rows."""
+        pacing = self._spec.pacing
+        if pacing.learning_starts:
+            self._refilled_at = pacing.updates_due(self.progress.steps + pacing.learning_starts)
+
     def _update(self) -> None:
         progress = self.progress
+        if (skipped := min(self._due, self._refilled_at) - progress.updates) > 0:
+            progress.updates += skipped
+            progress.updates_skipped += skipped
+            return
         began = time.monotonic()
         if self._first is None:
             # No earlier, or the compiler would inherit a single core.
@@ -161,7 +173,8 @@ class Learner:
     def _count(self, index: int, slot: Slot) -> None:
         progress = self.progress
         progress.steps += slot.steps
-        progress.rows_ingested += len(slot.rows)
+        progress.rows_ingested += len(slot.rows) - slot.relabelled
+        progress.rows_relabelled += slot.relabelled
         if slot.score and not self._good_enough():
             self._scores[index] = slot.score
             # A node that has never been placed has no environments to count.
@@ -191,10 +204,11 @@ class Learner:
         delivered = [ring.steps for ring in self._rings]
         left, credit = pacing.step_limit(steps) - steps, self._credit.tolist()
         credit = share_credit(left, delivered, credit, self._envs, self._known_absent, pacing.lead)
-        self.pending.then(partial(self._grant, credit, steps >= pacing.learning_starts))
+        self.pending.then(partial(self._grant, credit, steps))
 
-    def _grant(self, credit: list[int], use_policy: bool) -> None:
-        self._use_policy[0] = use_policy
+    def _grant(self, credit: list[int], steps: int) -> None:
+        warming_up = self._spec.random_at_first and steps < self._spec.pacing.learning_starts
+        self._use_policy[0], self._steps[0] = not warming_up, steps
         self._channels.grant(credit, self._fence)
 
     def _publish(self) -> None:
@@ -230,6 +244,7 @@ class Learner:
         )
         return training, {
             "policy_lag": lag,
+            "has_updated": self._first is not None,
             "threads": self._tuner.threads,
             "update": self.updater.form,
             "replay_rows": len(self.updater.replay),

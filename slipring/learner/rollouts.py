@@ -71,11 +71,11 @@ class RolloutSampler(Sampler):
 
     def updated(self, number: int) -> None:
         if (number + 1) % self._updates == 0:
-            schema, rollouts = self._schema, self._draws.new_tensor((number + 1) // self._updates)
+            schema = self._schema
             state = schema.columns[schema.fields_from(Source.STATE)[0].name].view(self._rows)
             leaves = schema.layout.leaves
             observations = network_input(leaves, [leaf.view(state) for leaf in leaves])
-            self._change(self._algorithm.conclude(self._state, observations, rollouts))
+            self._change(self._algorithm.conclude(self._state, observations))
 
     def _begin(self, number: int) -> None:
         rows = self._rows = self._fresh_rows(number)

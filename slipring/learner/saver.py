@@ -3,21 +3,20 @@
 import copy
 import errno
 import itertools
-import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from slipring.data.progress import Progress
 from slipring.data.tensors import Tensors
 from slipring.learner.learner import DivergedError, Learner
-from slipring.storage import checkpoints, recovery
-from slipring.storage.checkpoints import CHUNK_BYTES, Segment
+from slipring.storage import checkpoints, recovery, segments
+from slipring.storage.segments import Segment
 
 KEEP_LATEST = 3
-# Damage costs a whole block of rows, and each block is a line in every manifest that lists it.
-MOST_BLOCKS, LEAST_BLOCK_BYTES = 64, 4096
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -28,10 +27,16 @@ class CheckpointSaver:
     """
 
     def __init__(
-        self, learner: Learner, run_dir: Path, stored: dict[str, Any], wake: Callable[[], None]
+        self,
+        learner: Learner,
+        run_dir: Path,
+        stored: dict[str, Any],
+        wake: Callable[[], None],
+        *,
+        with_replay: bool = True,
     ) -> None:
         """`wake` tells the learner that rows which it may be waiting to overwrite are free."""
-        self._wake = wake
+        self._wake, self._with_replay = wake, with_replay
         self._learner, self._run_dir, self._stored = learner, run_dir, stored
         self._root = run_dir / "checkpoints"
         # The segments of the last checkpoint that reached the disk.
@@ -55,6 +60,8 @@ class CheckpointSaver:
         # After a loss the rows have new numbers, so the next save writes them all again.
         self._segments = [] if lost else checkpoint.segments
         learner.progress.rows_ingested -= min(lost, learner.progress.rows_ingested)
+        if not spans and learner.progress.updates:
+            learner.refill()
         return True
 
     def save(self) -> Future[None]:
@@ -66,7 +73,7 @@ class CheckpointSaver:
         for name, tensor in state.items():
             if not tensor.isfinite().all():
                 raise DivergedError(name, learner.progress.updates)
-        held = range(replay.first, replay.written)
+        held = range(replay.first if self._with_replay else replay.written, replay.written)
         kept = [s for s in self._segments if s.first + s.count > held.start]
         # Rows whose file has been deleted or cut short are still in memory.
         kept = list(itertools.takewhile(self._is_on_disk, kept))
@@ -75,16 +82,16 @@ class CheckpointSaver:
         return self._thread.submit(self._write, state, copy.copy(learner.progress), held, kept, new)
 
     def _write(
-        self, state: Tensors, progress: Progress, held: range, segments: list[Segment], new: range
+        self, state: Tensors, progress: Progress, held: range, parts: list[Segment], new: range
     ) -> None:
         keep = KEEP_LATEST
         try:
             (self._root / "replay").mkdir(parents=True, exist_ok=True)
             name = checkpoints.next_name(self._root)
             if new:
-                segments.append(self._write_rows(f"{name}.rows", new))
-            checkpoints.commit(self._root / name, self._stored, progress, state, held, segments)
-            self._segments = segments
+                parts.append(self._write_rows(f"{name}.rows", new))
+            checkpoints.commit(self._root / name, self._stored, progress, state, held, parts)
+            self._segments = parts
         except OSError as error:
             if error.errno in FULL:
                 # The newest is worth more than those before it.
@@ -95,28 +102,22 @@ class CheckpointSaver:
             self._prune(keep)
 
     def _write_rows(self, name: str, numbers: range) -> Segment:
-        path, updater, crc32s = self._root / "replay" / name, self._learner.updater, []
-        width = updater.replay.row_bytes
-        block_rows = max(-(-len(numbers) // MOST_BLOCKS), -(-LEAST_BLOCK_BYTES // width))
-        stride = max(1, CHUNK_BYTES // width)
-        with path.open("wb") as file:
-            for first in numbers[::block_rows]:
-                end, crc = min(first + block_rows, numbers.stop), 0
-                for start in range(first, end, stride):
-                    chunk = updater.read(start, stop := min(start + stride, end)).numpy().data
-                    self._release(stop)
-                    file.write(chunk)
-                    crc = zlib.crc32(chunk, crc)
-                crc32s.append(crc)
+        path, updater = self._root / "replay" / name, self._learner.updater
+
+        def read(start: int, stop: int) -> np.ndarray:
+            rows = updater.read(start, stop).numpy()
+            self._release(stop)
+            return rows
+
+        compress = any(leaf.image_axis is not None for leaf in updater.schema.layout.leaves)
+        segment = segments.write(path, numbers, updater.schema.nbytes, read, compress=compress)
         self._release(None)
         checkpoints.sync(path, path.parent)
-        return Segment(
-            file=name, first=numbers.start, count=len(numbers), block_rows=block_rows, crc32s=crc32s
-        )
+        return segment
 
     def _is_on_disk(self, segment: Segment) -> bool:
         path, width = self._root / "replay" / segment.file, self._learner.updater.replay.row_bytes
-        return path.is_file() and path.stat().st_size == segment.count * width
+        return path.is_file() and path.stat().st_size == segment.size(width)
 
     def _release(self, needed_from: int | None) -> None:
         self._learner.updater.replay.needed_from = needed_from

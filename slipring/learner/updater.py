@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from slipring.algorithms import Algorithm, OnPolicyAlgorithm
+from slipring.algorithms.algorithm import STEPS_TRAINED
 from slipring.compiling.binding import Arguments
 from slipring.compiling.cuda import deterministic_kernels
 from slipring.configs.schema import ReplayConfig
@@ -18,8 +19,9 @@ from slipring.data.arrays import HOST
 from slipring.data.examples import example_rows
 from slipring.data.schema import RowSchema
 from slipring.data.tensors import Tensors
+from slipring.ipc.pacing import Pacing
 from slipring.learner.compiled_step import CompiledStep, StepCompiler
-from slipring.learner.frames import FrameReplay
+from slipring.learner.frames import FrameReplay, FrameStorage
 from slipring.learner.replay import WHOLE, Replay, Shard
 from slipring.learner.rollouts import Passes, RolloutSampler
 from slipring.learner.samplers import PrioritizedSampler, Sampler
@@ -29,7 +31,7 @@ from slipring.policies.averaging import Mean
 
 # Updates that a GPU is given at once, between which the learner attends to nothing else.
 MOST_QUEUED = 16
-# What the learning rates are multiplied by, once this share of the run's updates is made.
+# What the learning rates are multiplied by, once this share of the run's steps is trained on.
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "linear": lambda share: 1 - share,
     "cosine": lambda share: (1 + math.cos(math.pi * share)) / 2,
@@ -45,8 +47,8 @@ class UpdaterSpec:
     replay: ReplayConfig
     # Over all learners, as the replay's capacity is.
     batch_size: int
-    # How far back a row may find its frames; None stores whole rows.
-    frame_reach: int | None
+    # None stores whole rows.
+    frames: FrameStorage | None
     # One for each learner.
     devices: tuple[str, ...]
     seed: int
@@ -58,9 +60,9 @@ class UpdaterSpec:
     must_compile: bool
     # On-policy, how each rollout is trained on.
     passes: Passes | None
-    # `linear` and `cosine` take the learning rates to zero over the run's updates.
+    # `linear` and `cosine` take the learning rates to zero over the run's steps.
     schedule: str
-    total_updates: int
+    pacing: Pacing
 
     @property
     def sharded(self) -> bool:
@@ -77,6 +79,7 @@ class Updater:
     def __init__(self, spec: UpdaterSpec, shard: Shard = WHOLE, mean: Mean | None = None) -> None:
         algorithm, device = spec.algorithm, spec.devices[shard.rank]
         self._spec, self.shard, size = spec, shard, spec.batch_size // shard.count
+        self.schema = spec.schema
         weights_seed, draws_seed = np.random.SeedSequence(spec.seed).generate_state(2).tolist()
         initial = algorithm.initial_state(torch.Generator().manual_seed(weights_seed))
         self.state = {name: tensor.to(device, copy=True) for name, tensor in initial.items()}
@@ -186,14 +189,22 @@ class Updater:
                 if not self._sampler.sample(number, self._generator, self.rows):
                     self._unmade += 1
                     continue
-                if schedule := _SCHEDULES.get(self._spec.schedule):
-                    for name, rate in self._rates.items():
-                        factor = schedule(number / self._spec.total_updates)
-                        self._constants[name].fill_(rate * factor)
+                self._follow_schedules(number)
                 self._noise.normal_(generator=self._generator)
                 self._cycle[number % len(self._cycle)].run()
                 self._sampler.updated(number)
         return count
+
+    def _follow_schedules(self, number: int) -> None:
+        pacing = self._spec.pacing
+        if schedule := _SCHEDULES.get(self._spec.schedule):
+            share = pacing.steps_trained(number) / max(
+                1, pacing.total_steps - pacing.learning_starts
+            )
+            for name, rate in self._rates.items():
+                self._constants[name].fill_(rate * schedule(min(1.0, share)))
+        if STEPS_TRAINED in self._constants:
+            self._constants[STEPS_TRAINED].fill_(pacing.steps_trained(number + 1))
 
     def take_unmade(self) -> int:
         """How many updates since the last call had no batch."""
@@ -229,8 +240,8 @@ class Updater:
 
 def _make_replay(spec: UpdaterSpec, shard: Shard, device: str) -> Replay:
     capacity, prioritized = spec.replay.replay_capacity, spec.replay.prioritized
-    if reach := spec.frame_reach:
-        return FrameReplay(capacity, spec.schema, device, prioritized=prioritized, reach=reach)
+    if spec.frames:
+        return FrameReplay(capacity, spec.frames, device, prioritized=prioritized)
     return Replay(
         capacity,
         spec.schema.nbytes,

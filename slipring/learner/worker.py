@@ -22,6 +22,7 @@ from slipring.learner.saver import FULL, CheckpointSaver
 from slipring.learner.updater import Updater, UpdaterSpec
 from slipring.storage.checkpoints import CheckpointError
 from slipring.storage.initial_replay import InitialReplay
+from slipring.storage.initial_weights import initial_weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +32,11 @@ class LearnerWorkerSpec:
     learner: LearnerSpec
     updater: UpdaterSpec
     initial_replay: InitialReplay | None
+    # The run whose weights a new one starts with.
+    init_from: Path | None
     compile: bool
     checkpoint_interval_s: float
+    save_replay: bool
     # What each checkpoint's manifest says of the run.
     stored: dict[str, Any]
 
@@ -83,10 +87,12 @@ class LearnerWorker:
             self._pin(channels.arena, devices[0])
         self._learner, wake = Learner(spec.learner, updater, channels), channels.learner_bell.ring
         assert life.run_dir is not None
-        self._saver = CheckpointSaver(self._learner, life.run_dir, spec.stored, wake)
+        self._saver = CheckpointSaver(
+            self._learner, life.run_dir, spec.stored, wake, with_replay=spec.save_replay
+        )
         self._cleanup.callback(self._saver.close)
-        if not self._saver.restore(self._warn) and spec.initial_replay:
-            updater.add(spec.initial_replay.rows())
+        if not self._saver.restore(self._warn):
+            self._begin(updater)
         if spec.compile:
             report(StateChange("compiling"))
             updater.compile(self._warn)
@@ -104,6 +110,15 @@ class LearnerWorker:
     @property
     def doing(self) -> str:
         return self._learner.doing
+
+    def _begin(self, updater: Updater) -> None:
+        """Take what a new run starts with. The launcher has checked it, and said what it found."""
+        spec = self._spec
+        if spec.init_from:
+            taken = initial_weights(spec.init_from, spec.updater.algorithm, print)
+            updater.restore(updater.snapshot() | taken)
+        if spec.initial_replay:
+            updater.add(spec.initial_replay.rows())
 
     def _pin(self, arena: Arena, device: str) -> None:
         try:

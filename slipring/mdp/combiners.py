@@ -35,10 +35,12 @@ def combine_rewards(
     *,
     grace_steps: int = GRACE_STEPS,
     region_weights: Tensor | None = None,
+    weights: Mapping[str, Tensor] | None = None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The total, and each term as it went into it. `steps` is 1 in an episode's first step.
 
-    `region_weights` is `[R]` or `[N, R]`; without it the regions count alike.
+    `region_weights` is `[R]` or `[N, R]`; without it the regions count alike. `weights` are
+    scalars that stand for the terms' own, so that compiled code need not hold those.
     """
     added, factors, logged = [], [], {}
     for name, term in terms.items():
@@ -49,8 +51,8 @@ def combine_rewards(
                 raise ComponentError(
                     f"reward {name} has shape {list(value.shape)}, expected [N, R]"
                 )
-            weights = torch.ones_like(value) if region_weights is None else region_weights
-            value = (value * weights).sum(-1) / weights.sum(-1).clamp(min=1e-30)
+            shares = torch.ones_like(value) if region_weights is None else region_weights
+            value = (value * shares).sum(-1) / shares.sum(-1).clamp(min=1e-30)
         value = _per_env(f"reward {name}", value, steps)
         if rule.zero_during_grace_period:
             value = torch.where(steps <= grace_steps, 0.0, value)
@@ -59,7 +61,7 @@ def combine_rewards(
         elif rule.weight is None:
             raise ComponentError(f"reward {name} needs a weight, or multiplicative")
         else:
-            value = value * rule.weight
+            value = value * (rule.weight if weights is None else weights[name])
             if (rule.min_value, rule.max_value) != (None, None):
                 value = value.clamp(rule.min_value, rule.max_value)
             added.append(value)

@@ -74,6 +74,10 @@ class MdpComponent:
         """Each dynamic parameter's path."""
         return dict(self.dynamic_vars)
 
+    def takes(self, parameter: str) -> bool:
+        """Whether the function itself is given this constant."""
+        return parameter in self._constants
+
     def constants_on(self, device: torch.device) -> dict[str, Any]:
         if device not in self._moved:
             self._moved[device] = {

@@ -17,6 +17,7 @@ from slipring.data.layout import ACTION_INFO_KEYS, PLAIN_KEY
 from slipring.mdp.combiners import GRACE_STEPS
 from slipring.mdp.component import ComponentError, MdpComponent
 from slipring.mdp.graph import KINDS, Outputs, Rules, TaskGraph, as_terms
+from slipring.mdp.metadata import KEYS
 from slipring.mdp.paths import forget
 from slipring.mdp.spaces import space_of
 from slipring.mdp.stateful import ObservationView, StatefulReward
@@ -79,6 +80,7 @@ class ComponentEnv:
         self._episodes = torch.zeros_like(self._steps)
         regions = torch.as_tensor(1.0 if region_weights is None else region_weights)
         self._regions = regions.float().to(self.device).contiguous()
+        self._warn: Callable[[str], None] | None = None
         self._assemble()
         self.single_action_space = simulator.action_space
         self.single_observation_space = space_of(self.reset(seed=0)[0])
@@ -88,6 +90,7 @@ class ComponentEnv:
         self._viewed = self.terms["observation"] | self.terms["view"]
         self._stateful = [t for t in self.terms["reward"].values() if isinstance(t, StatefulReward)]
         self._compiled: Compiled | None = None
+        self._places: dict[str, tuple[str, str, str]] | None = None
 
     def override(self, changes: Mapping[str, Any]) -> None:
         """Set constants, by component. Where a name is used twice, put its kind before it."""
@@ -127,8 +130,52 @@ class ComponentEnv:
         if "weight" in values and term.metadata.multiplicative:
             raise ConfigError(key, "is multiplicative, so a weight would change nothing")
 
+    def constants(self) -> dict[str, tuple[str, str, str]]:
+        """The kind, component and parameter of all that `set_constant` takes, by dotted name."""
+        if self._places is None:
+            self._places, names = {}, [name for own in self.terms.values() for name in own]
+            for kind, own in self.terms.items():
+                for name, term in own.items():
+                    for parameter in _variable(kind, term):
+                        labels = [f"{kind}.{name}", *[name] * (names.count(name) == 1)]
+                        place = kind, name, parameter
+                        self._places |= {f"{label}.{parameter}": place for label in labels}
+        return self._places
+
+    def set_constant(self, label: str, value: Any) -> None:
+        """Change a constant in mid-episode.
+
+        A number that a function takes becomes a tensor, so only its first change compiles again.
+        """
+        kind, name, parameter = self.constants()[label]
+        term, graph = self.terms[kind][name], self._graph
+        if isinstance(term, StatefulReward):
+            term.set_params({parameter: value})
+        elif term.takes(parameter):
+            if not torch.is_tensor(old := term.static_params[parameter]):
+                old = torch.tensor(old, dtype=torch.float64)
+                term = MdpComponent(
+                    term.compute_func,
+                    term.dynamic_vars,
+                    term.static_params | {parameter: old},
+                    term.compile,
+                )
+            term = self.terms[kind][name] = term.with_params({parameter: value})
+        else:
+            term = self.terms[kind][name] = term.with_params({parameter: value})
+        if kind == "reward":
+            graph.weights[list(self.terms[kind]).index(name)] = term.metadata.weight or 0.0
+        if isinstance(term, MdpComponent) and term.takes(parameter):
+            compiled = self._compiled
+            self._assemble()
+            if self._graph.tensors.keys() == graph.tensors.keys():
+                self._compiled = compiled
+            elif self._warn:
+                self.compile(self._warn)
+
     def compile(self, warn: Callable[[str], None] = print) -> None:
         """Make all components one graph. If that fails or disagrees, they go on eagerly."""
+        self._warn = warn
         # Copies, since two fields may be one tensor now and two after a step.
         function, inputs = bind(self._graph, self._arguments(None))
         inputs = [tensor.clone() for tensor in inputs]
@@ -156,7 +203,7 @@ class ComponentEnv:
     def step(self, actions: Tensor) -> tuple[Any, Tensor, Tensor, Tensor, dict[str, Any]]:
         self.simulator.step(actions)
         self._steps += 1
-        shown = outputs = self._evaluate(self._look())
+        shown = outputs = self._last = self._evaluate(self._look())
         info: dict[str, Any] = {
             "log": dict(zip(self._graph.logged, outputs.means.unbind(), strict=True))
         }
@@ -171,6 +218,12 @@ class ComponentEnv:
             info["final_info"] = {key: info[key] for key in action_info}
             info |= {key: shown.infos[key] for key in action_info}
         return self._observed(shown), outputs.reward, outputs.terminated, outputs.truncated, info
+
+    def last_step_info(self) -> dict[str, Any]:
+        """The last step's `info`, logging each environment's terminations and evaluations."""
+        rewards = len(self.terms["reward"])
+        log = zip(self._graph.logged[rewards:], self._last.values[rewards:], strict=True)
+        return self._last.infos | {"log": dict(log)}
 
     def _observed(self, outputs: Outputs) -> Any:
         return outputs.observations[PLAIN_KEY] if self._plain else outputs.observations
@@ -202,6 +255,7 @@ class ComponentEnv:
         return {
             "steps": self._steps,
             "regions": self._regions,
+            "weights": graph.weights,
             "fields": {path: adopt(c.read(context, path)) for path, c in graph.paths.items()},
             "tensors": graph.tensors,
             "outside": outside,
@@ -232,3 +286,15 @@ class ComponentEnv:
     def close(self) -> None:
         if hasattr(self.simulator, "close"):
             self.simulator.close()
+
+
+def _variable(kind: str, term: MdpComponent | StatefulReward) -> list[str]:
+    """The constants of a term that may change in a run: its weight, and its function's numbers."""
+    weighted = ["weight"] * (kind == "reward" and not term.metadata.multiplicative)
+    if isinstance(term, StatefulReward):
+        return weighted
+    return weighted + [
+        name
+        for name, value in term.static_params.items()
+        if name not in KEYS and (torch.is_tensor(value) or type(value) in (int, float))
+    ]

@@ -28,6 +28,8 @@ class Outputs(NamedTuple):
     ended: Tensor
     # The mean of each logged value, in the order of `TaskGraph.logged`.
     means: Tensor
+    # `[logged, N]`: the values themselves.
+    values: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,9 @@ class TaskGraph:
             for parameter, value in constants.items()
             if torch.is_tensor(value)
         }
+        weights = [term.metadata.weight or 0.0 for term in terms["reward"].values()]
+        # An input, so that a new weight needs no compile.
+        self.weights = torch.tensor([*weights, 0.0], dtype=torch.float64, device=device)
         judged = [
             n for n, term in terms["evaluation"].items() if term.metadata.threshold is not None
         ]
@@ -68,6 +73,7 @@ class TaskGraph:
         *,
         steps: Tensor,
         regions: Tensor,
+        weights: Tensor,
         fields: dict[str, Tensor],
         tensors: dict[tuple[Key, str], Tensor],
         outside: dict[Key, Tensor],
@@ -90,6 +96,7 @@ class TaskGraph:
             steps,
             grace_steps=self._rules.grace_steps,
             region_weights=regions if regions.ndim else None,
+            weights={name: weights[index] for index, name in enumerate(values["reward"])},
         )
         terminated, truncated = combine_terminations(
             values["termination"], steps, max_episode_steps=self._rules.max_episode_steps
@@ -100,19 +107,19 @@ class TaskGraph:
         logged = [parts, values["termination"], values["evaluation"], failures]
         rows = [row.float() for group in logged for row in group.values()]
         rows += [failed.float()] * bool(failures)
-        means = torch.stack(rows).mean(1) if rows else reward.new_zeros(0)
+        table = torch.stack(rows) if rows else reward.new_zeros(0, len(steps))
         # Copies, since a component may hand back a field that the next reset changes.
         shown = [as_observation(v).clone() for kind in KINDS[:2] for v in values[kind].values()]
         # As bytes: compiled code on a CPU takes longer to store booleans than to do all the rest.
         flags = (flag.to(torch.uint8) for flag in (terminated, truncated, terminated | truncated))
-        return *shown, reward.clone(), *flags, means
+        return *shown, reward.clone(), *flags, table.mean(1), table
 
     def name(self, results: Sequence[Tensor]) -> Outputs:
         supply = iter(results)
         observations, infos = (dict(zip(self._terms[k], supply, strict=False)) for k in KINDS[:2])
-        reward, terminated, truncated, ended, means = supply
+        reward, terminated, truncated, ended, means, values = supply
         terminated, truncated, ended = (f.view(torch.bool) for f in (terminated, truncated, ended))
-        return Outputs(observations, infos, reward, terminated, truncated, ended, means)
+        return Outputs(observations, infos, reward, terminated, truncated, ended, means, values)
 
 
 def as_observation(value: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ from slipring.configs import ConfigError
 from slipring.envs.backends import may_be_simulator
 from slipring.ipc import cuda_driver
 from slipring.ipc.linux import usable_memory
-from slipring.learner.frames import stored_bytes
 from slipring.learner.saver import KEEP_LATEST
 from slipring.runtime.plan import Plan
 
@@ -88,8 +87,11 @@ def _items(plan: Plan) -> list[BudgetItem]:
     capacity, sharded = plan.learner.updater.replay.replay_capacity, plan.learner.updater.sharded
     capacity_key = "algo.rollout_steps" if plan.learner.updater.passes else "algo.replay_capacity"
     replay = capacity * width
-    if plan.learner.updater.frame_reach:
-        replay = stored_bytes(capacity, plan.schema, plan.learner.updater.frame_reach)
+    # Checkpoints hold no more rows than the run makes, and each frame once.
+    saved = min(capacity, training.total_steps * (1 + algo.her_goals)) * training.save_replay
+    if frames := plan.learner.updater.frames:
+        replay = frames.nbytes(capacity)
+    saved = replay * saved // capacity
     replay += capacity * (5 * algo.prioritized + 8 * bool(algo.memory))
     networks, size = plan.algorithm.memory(0), settings.batch_size // learners
     batch = plan.algorithm.memory(size) - networks + size * width
@@ -123,7 +125,6 @@ def _items(plan: Plan) -> list[BudgetItem]:
     rows.append(("the processes' code", code, "cpu", "training.num_collectors"))
     for device, count in _contexts(plan, collectors).items():
         rows.append(("CUDA contexts", count * CUDA_CONTEXT, device, "training.num_collectors"))
-    saved = min(capacity, training.total_steps) * width
     rows += [
         ("the saved replay", saved, DISK, capacity_key),
         # The latest, the best and the one being written, each without gradients and new values.

@@ -12,20 +12,20 @@ from slipring.ipc.linux import STOP_SIGNALS
 
 
 class Outcome:
-    """The signal or error, if any, that cuts a run short."""
+    """The signal, error or request, if any, that cuts a run short."""
 
     def __init__(self) -> None:
         self.signal: int | None = None
         self.error: str | None = None
-        self._signalled_at = 0.0
+        self.stopped, self._signalled_at = False, 0.0
 
     @property
     def cut_short(self) -> bool:
-        return self.signal is not None or self.error is not None
+        return self.stopped or self.signal is not None or self.error is not None
 
     @property
     def status(self) -> str:
-        return "failed" if self.error else "interrupted" if self.signal else "completed"
+        return "failed" if self.error else "interrupted" if self.cut_short else "completed"
 
     def fail(self, error: str) -> None:
         self.error = error if self.error is None else f"{self.error}\nThen {error}"

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from slipring.algorithms import (
@@ -26,15 +27,18 @@ from slipring.configs.stored import as_json, exact_kwargs
 from slipring.data.fields import Source
 from slipring.data.layout import ObservationLayout
 from slipring.data.schema import RowSchema
+from slipring.data.stacking import Stacking
 from slipring.data.tensors import flat_size
+from slipring.envs.probe import probe
 from slipring.envs.scoring import envs_for
-from slipring.envs.source import EnvSource, probe
+from slipring.envs.source import EnvSource
 from slipring.inference.evaluator import EvaluatorSpec
 from slipring.inference.server import ServerSpec
 from slipring.ipc.channels import Channels, Sizes, split_evenly
 from slipring.ipc.device_memory import DeviceMemory
 from slipring.ipc.linux import usable_memory
-from slipring.ipc.pacing import LEAD
+from slipring.ipc.pacing import LEAD, Pacing
+from slipring.learner.frames import FrameStorage
 from slipring.learner.learner import LearnerSpec
 from slipring.learner.updater import UpdaterSpec
 from slipring.learner.worker import LearnerWorkerSpec
@@ -43,6 +47,7 @@ from slipring.runtime import plan_checks
 from slipring.runtime.schedule import pacing_of, passes_of
 from slipring.runtime.topology import Topology, compiles, learner_devices, make_topology, precision
 from slipring.storage import stored_env
+from slipring.storage.checkpoints import Checkpoint
 from slipring.storage.initial_replay import InitialReplay
 
 
@@ -95,12 +100,13 @@ class Plan:
         )
 
 
-def make_plan(given: Config, trained: ObservationLayout | None = None) -> Plan:
+def make_plan(given: Config, resumed: Checkpoint | None = None) -> Plan:
     """The plan of a config. Raises `ConfigError` if it could not run. Starts no worker.
 
-    A run that is resumed goes on reading observations as it was `trained` to.
+    A run that is `resumed` goes on reading observations as it was trained to.
     """
     training, devices = given.training, learner_devices(given.training)
+    trained = resumed.schema.layout if resumed else None
     compile_update, source = compiles(training, devices[0]), _probe(given, trained)
     config = dataclasses.replace(given, algo=_fill_in(given, source))
     algo, dtype = config.algo, precision(training, devices[0])
@@ -114,7 +120,9 @@ def make_plan(given: Config, trained: ObservationLayout | None = None) -> Plan:
     algorithm = make_algorithm(algo, source.layout, source.actions, dtype)
     schema, policy = row_schema(algorithm), policy_spec(algorithm)
     plan_checks.check_algorithm(config, algorithm)
-    pacing, passes = pacing_of(config, algorithm), passes_of(algorithm)
+    if algo.her_goals:
+        plan_checks.check_hindsight(source, schema)
+    pacing, passes = pacing_of(config, algorithm, resumed), passes_of(algorithm)
     size = algo.batch_size or algo.num_envs * algo.rollout_steps // algo.minibatches
     work, ratio = algorithm.work(size), pacing.updates_per_step if pacing.overlaps else None
     topology = make_topology(config, devices, source.device, work, ratio)
@@ -125,12 +133,15 @@ def make_plan(given: Config, trained: ObservationLayout | None = None) -> Plan:
         # Three slots hold a collector's share of a rollout, so it need not wait for the learner.
         share = -(-algo.num_envs // topology.num_collectors) * (algo.rollout_steps + 1)
         defaults["replay_ingress_slot_rows"] = -(-share // 3)
+    elif algo.her_goals:
+        # An episode's relabelled rows all come at its end.
+        defaults = {"replay_ingress_slot_rows": algo.num_envs * LEAD * (1 + algo.her_goals)}
     settings = resolve_runtime_settings(
         given,
         algo_name=algo.name,
         num_envs=algo.num_envs,
         ingress_rows_limit=usable_memory() // (topology.num_collectors * schema.nbytes),
-        defaults=defaults if passes else None,
+        defaults=defaults if passes or algo.her_goals else None,
     )
     reproducible = training.mode != "async"
     collector = CollectorSpec(
@@ -141,6 +152,7 @@ def make_plan(given: Config, trained: ObservationLayout | None = None) -> Plan:
         answers=policy.answers,
         n_step=algo.n_step,
         gamma=algo.gamma,
+        her_goals=algo.her_goals,
         metrics_interval=settings.collector_metrics_interval,
         reproducible=reproducible,
         seed=training.seed,
@@ -153,7 +165,9 @@ def make_plan(given: Config, trained: ObservationLayout | None = None) -> Plan:
         capture=compile_update and server_device != "cpu",
         batch_across_slots=not reproducible,
     )
-    learner = _learner_spec(config, settings, topology, algorithm, collector, compile_update)
+    learner = _learner_spec(
+        config, settings, topology, algorithm, collector, pacing, compile_update
+    )
     return Plan(
         config=config,
         settings=settings,
@@ -171,6 +185,8 @@ def _probe(config: Config, trained: ObservationLayout | None) -> EnvSource:
     source, training = probe(config.env, config.algo), config.training
     if trained is None:
         plan_checks.check_observations(config.algo, source)
+    if config.env.eval_kwargs:
+        plan_checks.check_evaluation(source, config.algo)
     return dataclasses.replace(
         source,
         layout=trained if trained and source.layout.can_be_read_as(trained) else source.layout,
@@ -203,11 +219,12 @@ def _learner_spec(
     topology: Topology,
     algorithm: Algorithm,
     collector: CollectorSpec,
+    pacing: Pacing,
     compile_update: bool,
 ) -> LearnerWorkerSpec:
     algo, training, devices = config.algo, config.training, topology.learner_devices
     schema, source, on_gpu = collector.schema, collector.source, devices[0] != "cpu"
-    pacing, passes = pacing_of(config, algorithm), passes_of(algorithm)
+    passes, init_from = passes_of(algorithm), training.init_from
     # A rollout, with what a vector step may add, and the one before it.
     rollouts = dataclasses.replace(
         algo, replay_capacity=2 * algo.num_envs * (algo.rollout_steps + 1)
@@ -218,13 +235,14 @@ def _learner_spec(
             stop_at_return=training.stop_at_return,
             lockstep=collector.reproducible,
             own_process=training.mode != "serial",
+            random_at_first=init_from is None,
         ),
         updater=UpdaterSpec(
             algorithm=algorithm,
             schema=schema,
             replay=rollouts if passes else algo,
             batch_size=settings.batch_size,
-            frame_reach=_frame_reach(algo, schema) if len(devices) == 1 and not passes else None,
+            frames=_frames(algo, collector) if len(devices) == 1 and not passes else None,
             devices=devices,
             seed=training.seed,
             guarded=on_gpu,
@@ -232,22 +250,30 @@ def _learner_spec(
             must_compile=training.compile is True,
             passes=passes,
             schedule=algo.lr_schedule,
-            total_updates=pacing.updates_due(pacing.total_steps),
+            pacing=pacing,
         ),
         initial_replay=InitialReplay.of(config, schema, source.actions),
+        init_from=Path(init_from).expanduser().absolute() if init_from else None,
         compile=compile_update,
         checkpoint_interval_s=training.checkpoint_interval_s,
-        stored=_stored(config, topology, source, schema),
+        save_replay=training.save_replay,
+        stored=_stored(config, topology, source, schema) | {"pacing_origin": pacing.origin},
     )
 
 
-def _frame_reach(algo: AlgoConfig, schema: RowSchema) -> int | None:
-    """How far back the replay looks for an image that it holds already; None stores whole rows."""
-    images = algo.encoder != "flat" and schema.layout.has_image(range(len(schema.layout.leaves)))
+def _frames(algo: AlgoConfig, collector: CollectorSpec) -> FrameStorage | None:
+    """How the replay keeps each image once; None stores whole rows."""
+    schema, layout = collector.schema, collector.schema.layout
+    images = algo.encoder != "flat" and layout.has_image(range(len(layout.leaves)))
     if not images or len(schema.fields_from(Source.STATE, Source.NEXT_STATE)) != 2:
         return None
-    # A state arrives within two rounds and a window of the row that had it as its next.
-    return 2 * algo.num_envs * (2 * LEAD + algo.n_step + 1)
+    if algo.her_goals:
+        # A relabelled row has observations of its own.
+        return None
+    stacking = collector.source.stacking or Stacking.whole(layout)
+    # A frame is last needed two rounds, a window and a stack after the row that brought it.
+    reach = 2 * algo.num_envs * (2 * LEAD + algo.n_step + stacking.depth)
+    return FrameStorage(schema=schema, stacking=stacking, reach=reach)
 
 
 def _stored(
@@ -276,7 +302,8 @@ def _evaluator_spec(
         return None
     return EvaluatorSpec(
         policy=policy,
-        source=source,
+        source=source.for_evaluation(),
+        best_by=training.best_by,
         pacing=learner.learner.pacing,
         interval=training.eval_interval,
         episodes=training.eval_episodes,

@@ -5,7 +5,11 @@ import importlib.util
 from slipring.algorithms import Algorithm, OnPolicyAlgorithm
 from slipring.configs import Config, ConfigError, TrainingConfig
 from slipring.configs.schema import ObservationConfig
+from slipring.data.fields import Source
+from slipring.data.schema import RowSchema
+from slipring.envs.probe import probe
 from slipring.envs.source import EnvSource
+from slipring.storage import ranking
 
 
 def check_observations(algo: ObservationConfig, source: EnvSource) -> None:
@@ -20,6 +24,31 @@ def check_observations(algo: ObservationConfig, source: EnvSource) -> None:
     if algo.encoder == "conv" and not layout.has_image({*layout.actor, *layout.critic}):
         shapes = ", ".join(f"{leaf.name} {list(leaf.shape)}" for leaf in layout.leaves)
         raise ConfigError("algo.encoder", f"conv needs an image or a board, and there is: {shapes}")
+
+
+def check_evaluation(source: EnvSource, algo: ObservationConfig) -> None:
+    """Refuse `env.eval_kwargs` with which the policy could not be evaluated."""
+    try:
+        evaluated = probe(source.for_evaluation().config, algo)
+    except ConfigError as error:
+        raise ConfigError("env.eval_kwargs", error.cause) from error
+    if not evaluated.layout.can_be_read_as(source.layout) or evaluated.actions != source.actions:
+        raise ConfigError("env.eval_kwargs", "they change the environment's spaces")
+
+
+def check_hindsight(source: EnvSource, schema: RowSchema) -> None:
+    """Refuse an environment or rows that cannot be given other goals."""
+    key = "algo.her_goals"
+    if source.hindsight_obstacle:
+        raise ConfigError(key, source.hindsight_obstacle)
+    if source.device != "cpu":
+        raise ConfigError(key, "relabels on the host, so the environment must be on the CPU")
+    following = (Source.NEXT_ACTION, Source.EPISODE_SUM, Source.CARRY, Source.SERIAL)
+    if fields := schema.fields_from(*following):
+        cause = f"a row's {fields[0].name} depends on the real goal, so it cannot be relabelled"
+        raise ConfigError(key, f"{cause}; leave out algo.memory and algo.target")
+    if not schema.fields_from(Source.NEXT_STATE) or not schema.fields_from(Source.TERMINATED):
+        raise ConfigError(key, "needs an algorithm whose rows have next_state and done")
 
 
 def check_one_per_process(training: TrainingConfig, collectors: int) -> None:
@@ -40,6 +69,10 @@ def check_together(config: Config, source: EnvSource) -> None:
         raise ConfigError("algo.replay_capacity", f"leaves one of {learners} learners no row")
     if learners > 1 and training.mode == "serial":
         raise ConfigError("training.num_learners", "serial mode is one process, so one learner")
+    best_by = ranking.metric_name(training.best_by)
+    if best_by not in ranking.FROM_TRAINING and training.eval_interval is None:
+        cause = f"without training.eval_interval it is one of {', '.join(ranking.FROM_TRAINING)}"
+        raise ConfigError("training.best_by", cause)
     if training.wandb_project and importlib.util.find_spec("wandb") is None:
         raise ConfigError("training.wandb_project", "needs Slipring's [wandb] extra")
     if config.cluster.address:

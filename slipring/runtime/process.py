@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 import time
 import types
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,8 @@ from slipring.runtime.worker import Job
 # How long an idle OpenMP thread spins before it sleeps: past the gaps within an update, and far
 # short of the default's milliseconds, which a waiting thread would take from a collector.
 SPIN_COUNT = 10_000
+# A spawn changes this process's variables for a moment, and several runs may share the process.
+_spawning = threading.Lock()
 
 
 class Process:
@@ -37,7 +40,7 @@ class Process:
         variables = dict.fromkeys(pools, str(jobs[0].threads))
         variables["OPENBLAS_NUM_THREADS"] = "1"
         variables["GOMP_SPINCOUNT"] = os.environ.get("GOMP_SPINCOUNT", str(SPIN_COUNT))
-        with _inherited(variables), _without_main(), _keeping_start_method():
+        with _spawning, _inherited(variables), _without_main(), _keeping_start_method():
             self._process.start()
         assert self._process.pid is not None
         self.pid, self.sentinel = self._process.pid, self._process.sentinel
@@ -105,7 +108,10 @@ def _without_main() -> Iterator[None]:
 
     So a script needs no `__main__` guard, and what it imports costs the workers nothing.
     """
-    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    main, stand_in = sys.modules["__main__"], types.ModuleType("__main__")
+    # Another thread still finds the script's names there.
+    vars(stand_in).update(vars(main), __spec__=None, __file__=None)
+    sys.modules["__main__"] = stand_in
     try:
         yield
     finally:

@@ -14,9 +14,11 @@ from slipring.health.bottleneck import bottleneck
 from slipring.health.console import Console
 from slipring.health.files import FORMAT_VERSION
 from slipring.health.metrics import MetricsAccumulator, ProgressTrend
+from slipring.health.prometheus import Prometheus
 from slipring.health.text import progress_line
 from slipring.ipc.channels import Channels
 from slipring.ipc.records import Evaluation, Message, Notice
+from slipring.runtime.env_parameters import EnvParameters
 from slipring.runtime.outcome import Outcome
 from slipring.runtime.run_state import RunState
 from slipring.storage.run_directory import RunDirectory
@@ -28,11 +30,21 @@ class Reporter:
     """The writer of a run's reports, once a second and at its end."""
 
     def __init__(
-        self, run_dir: RunDirectory, channels: Channels, config: Config, title: str, began: float
+        self,
+        run_dir: RunDirectory,
+        channels: Channels,
+        config: Config,
+        title: str,
+        began: float,
+        parameters: EnvParameters,
+        *,
+        on_line: Callable[[dict[str, Any]], None],
+        live: bool,
     ) -> None:
+        self._parameters, self._on_line = parameters, on_line
         self.run_dir, self._config, self._title = run_dir, config, title
         # A breakpoint in a serial run needs the terminal for itself.
-        self._console = Console(live=config.training.mode != "serial")
+        self._console = Console(live=live and config.training.mode != "serial")
         earlier = run_dir.last_metrics()
         self.state = RunState(run_dir, channels, earlier, began)
         self.registry, self._trend = self.state.registry, ProgressTrend()
@@ -79,7 +91,7 @@ class Reporter:
             "policy_lag": self._metrics.policy_lag,
             "bottleneck": bottleneck(processes),
         }
-        line = self._metrics.take() | figures
+        line = self._metrics.take() | self._parameters.metrics() | figures
         algo, total = self._config.algo, self._config.training.total_steps
         if figures["bottleneck"] == "none":
             self._trend.excuse()
@@ -100,6 +112,7 @@ class Reporter:
             self.run_dir.append_metrics(line)
             self.run_dir.write("health.json", health)
         self._loggers.write(line, processes)
+        self._on_line({"format_version": FORMAT_VERSION, **line})
         self._tell_faults()
         self._tell_missing(at_end=False)
         return health
@@ -162,5 +175,5 @@ def _loggers_of(
             loggers.WeightsAndBiases, project, run_dir.name, as_json(config)
         )
     if port := training.prometheus_port:
-        wanted["Prometheus"] = partial(loggers.Prometheus, training.prometheus_host, port)
+        wanted["Prometheus"] = partial(Prometheus, training.prometheus_host, port)
     return wanted

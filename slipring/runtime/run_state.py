@@ -58,6 +58,7 @@ class RunState:
         return {
             **self.ledger.totals(),
             "rows_ingested": self.progress.rows_ingested,
+            "rows_relabelled": self.progress.rows_relabelled,
             "updates": self.progress.updates,
             "updates_skipped": self.progress.updates_skipped,
             "restarts": self.registry.restarts,

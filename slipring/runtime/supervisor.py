@@ -3,6 +3,7 @@
 import contextlib
 import math
 import pkgutil
+from collections.abc import Callable
 from functools import partial
 
 from slipring.ipc.channels import Channels, Phase
@@ -55,11 +56,12 @@ class Supervisor:
         self._evaluator = pool.add(lambda _: jobs.evaluator()) if plan.evaluator else None
         self._sequence = RunSequence(channels, self._collectors, self._learner, self._evaluator)
 
-    def run(self) -> None:
+    def run(self, on_started: Callable[[], None]) -> None:
         with contextlib.closing(self._pool) as pool, self._outcome.suspending(pool.signal_all):
             while self._sequence.advance(pool.elapsed, cut_short=self._outcome.cut_short):
                 if self._sequence.phase == Phase.RUN:
                     pool.start_missing()
+                    on_started()
                 for group, fault in pool.watch():
                     self._failed(group, fault)
                 if self._marks_absence:

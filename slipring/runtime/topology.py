@@ -153,11 +153,13 @@ def open_files_for(processes: int) -> Iterator[None]:
             f"{processes} processes need {needed} open files, and the limit is {hard}; raise "
             "`ulimit -n`, or lower this key",
         )
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, raised := (max(soft, needed), hard))
     try:
         yield
     finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        # Unless a run beside this one has raised it further.
+        if resource.getrlimit(resource.RLIMIT_NOFILE) == raised:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def learner_threads(

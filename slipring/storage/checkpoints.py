@@ -11,19 +11,15 @@ A folder gets its number by a rename, once all that it lists is on disk. Checkpo
 replay's segments, so that a save writes only what is new.
 """
 
-import contextlib
-import errno
 import json
-import math
 import os
 import shutil
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 
@@ -32,11 +28,13 @@ from slipring.data.progress import Progress
 from slipring.data.schema import RowSchema
 from slipring.data.tensors import Tensors
 from slipring.policies.actions import ActionSpec
+from slipring.storage import segments
 from slipring.storage.config_migrations import config_values
 from slipring.storage.migrations import migrate
+from slipring.storage.ranking import rank
+from slipring.storage.segments import Segment, Span
 
 FORMAT_VERSION = 3
-CHUNK_BYTES = 2**24
 # The folder of `checkpoints/` that the evaluator writes to.
 BEST = "best"
 
@@ -47,24 +45,6 @@ class CheckpointError(RuntimeError):
 
 class DamagedError(CheckpointError):
     """One file is missing or fails its checksum."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Segment:
-    """The replay's rows from number `first` on, with a checksum for every `block_rows` of them."""
-
-    file: str
-    first: int
-    count: int
-    block_rows: int
-    crc32s: list[int]
-
-
-class Span(NamedTuple):
-    """Some rows of a segment, by their numbers in the run."""
-
-    segment: Segment
-    numbers: range
 
 
 class Checkpoint:
@@ -106,26 +86,19 @@ class Checkpoint:
 
     def intact(self, segment: Segment) -> Iterator[Span]:
         """The held rows of those blocks that pass their checksum."""
-        numbers, width = range(segment.first, segment.first + segment.count), self.schema.nbytes
-        for index, expected in enumerate(segment.crc32s):
-            block, crc = numbers[index * segment.block_rows :][: segment.block_rows], 0
-            if held := range(max(block.start, self.held.start), block.stop):
-                with _damage_aside(), self.path_of(segment).open("rb") as file:
-                    file.seek((block.start - segment.first) * width)
-                    for left in range(len(block) * width, 0, -CHUNK_BYTES):
-                        crc = zlib.crc32(file.read(min(left, CHUNK_BYTES)), crc)
-                    if crc == expected:
-                        yield Span(segment, held)
+        for block in range(len(segment.crc32s)):
+            numbers = segment.numbers(block)
+            held = range(max(numbers.start, self.held.start), numbers.stop)
+            if held and segments.is_intact(
+                self.path_of(segment), segment, block, self.schema.nbytes
+            ):
+                yield Span(segment, block, held)
 
     def rows(self, spans: Iterable[Span]) -> Iterator[torch.Tensor]:
         """Their rows, in order, in chunks of `[N, bytes]`."""
-        width = self.schema.nbytes
-        stride = max(1, CHUNK_BYTES // width)
-        for segment, numbers in spans:
-            for start in numbers[::stride]:
-                count, offset = min(stride, numbers.stop - start), (start - segment.first) * width
-                values = np.fromfile(self.path_of(segment), np.uint8, count * width, offset=offset)
-                yield torch.from_numpy(values).view(count, width)
+        for span in spans:
+            chunks = segments.read(self.path_of(span.segment), span, self.schema.nbytes)
+            yield from map(torch.from_numpy, chunks)
 
 
 def _read_manifest(folder: Path) -> bytes:
@@ -148,10 +121,10 @@ def commit(
     progress: Progress,
     state: Tensors,
     held: range = range(0),
-    segments: Sequence[Segment] = (),
+    parts: Sequence[Segment] = (),
 ) -> None:
-    """Write a checkpoint whose `segments` are on disk already."""
-    content, listed = safetensors.torch.save(state), [asdict(segment) for segment in segments]
+    """Write a checkpoint whose `parts` of the replay are on disk already."""
+    content, listed = safetensors.torch.save(state), [asdict(segment) for segment in parts]
     manifest = {
         "format_version": FORMAT_VERSION,
         **stored,
@@ -194,18 +167,8 @@ def sync(*paths: Path) -> None:
             os.close(descriptor)
 
 
-@contextlib.contextmanager
-def _damage_aside() -> Iterator[None]:
-    """Pass over a missing file or a bad sector. Others, such as of permissions, are no loss."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.EIO):
-            raise
-
-
 def _read(path: Path) -> bytes:
-    with _damage_aside():
+    with segments.damage_aside():
         return path.read_bytes()
     return b""
 
@@ -234,16 +197,9 @@ def readable(
 
 
 def best_first(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """Checkpoints by mean return, those that rest on enough episodes first.
-
-    Equals keep their order.
-    """
-
-    def rank(checkpoint: Checkpoint) -> tuple[bool, float]:
-        mean = checkpoint.progress.mean_return
-        return not checkpoint.progress.complete, math.inf if mean is None else -mean
-
-    return sorted(checkpoints, key=rank)
+    """Checkpoints by the first one's `training.best_by`. Equals keep their order."""
+    best_by = checkpoints[0].config.training.best_by if checkpoints else ""
+    return sorted(checkpoints, key=lambda each: rank(each.progress, best_by), reverse=True)
 
 
 def with_state(

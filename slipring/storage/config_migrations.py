@@ -75,6 +75,13 @@ BEFORE_THE_KEY: dict[str, Any] = {
     "algo.target_kl": 0.01,
     "algo.initial_std": 1.0,
     "algo.normalize_returns": True,
+    "algo.her_goals": 0,
+    "env.eval_kwargs": {},
+    "env.wrappers": [],
+    "env.curriculum": {},
+    "training.init_from": None,
+    "training.save_replay": True,
+    "training.best_by": "mean_return",
 }
 
 

@@ -85,6 +85,8 @@ class InitialReplay:
             return value
         if field.source in (Source.SPAN, Source.CONSTANT):
             return torch.full_like(view, field.value)
+        if field.source is Source.RELABELLED:
+            return torch.zeros_like(view)
         if field.source is Source.NEXT_STATE and batch.done.all():
             return batch.state
         raise ValueError(f"it has no {field.name}, which this algorithm needs")

@@ -55,6 +55,7 @@ def _from_version_2(manifest: Manifest) -> None:
     local = isinstance(collectors, int) and not config.get("cluster", {}).get("address")
     manifest["envs_per_process"] = -(-envs // collectors) if local else 1
     manifest["kwargs"], manifest["env_spec"], manifest["pickled"] = "{}", None, False
+    manifest["pacing_origin"] = [0, 0]
 
     layout = manifest["schema"]["layout"]
     layout["mask_leaf"], layout["action_info"] = None, layout.pop("offers")

@@ -7,7 +7,8 @@ from pathlib import Path
 from slipring.data.progress import Progress
 from slipring.data.tensors import Tensors
 from slipring.storage import checkpoints
-from slipring.storage.checkpoints import Checkpoint, Span
+from slipring.storage.checkpoints import Checkpoint
+from slipring.storage.segments import Span
 
 Warn = Callable[[str], None]
 

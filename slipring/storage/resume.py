@@ -8,7 +8,6 @@ from typing import Any
 from slipring.configs import Config, ConfigError
 from slipring.configs.schema import KEYS, dotted_values
 from slipring.configs.stored import as_json
-from slipring.data.layout import ObservationLayout
 from slipring.storage import checkpoints
 
 
@@ -23,12 +22,11 @@ def newest_checkpoint(run_dir: Path) -> checkpoints.Checkpoint | None:
     return checkpoint
 
 
-def trained_layout(config: Config, *, resume: bool) -> ObservationLayout | None:
-    """The observation layout of the run that is resumed, if there is one."""
+def resumed_checkpoint(config: Config, *, resume: bool) -> checkpoints.Checkpoint | None:
+    """The checkpoint that a launch continues, if there is one."""
     if not resume or config.training.run_dir is None:
         return None
-    checkpoint = newest_checkpoint(Path(config.training.run_dir).expanduser())
-    return checkpoint.schema.layout if checkpoint else None
+    return newest_checkpoint(Path(config.training.run_dir).expanduser())
 
 
 def check_fits(stored: Mapping[str, Any], run_dir: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from slipring.configs import Config, ConfigError
 from slipring.configs.loader import Overrides, Source, blame, load_config, run_dir_of
+from slipring.configs.objects import OBJECT_KEYS
 from slipring.health.files import NotARunError, describe
 from slipring.storage.config_migrations import config_values, exact_values
 
@@ -34,8 +35,8 @@ def _stored_values(run_dir: Path, *, whole: bool) -> dict[str, Any]:
     """With `whole`, nothing else will say what the environment is."""
     stored = _description(run_dir)
     values = config_values(stored)
-    lacks_kwargs = stored.get("pickled") and "env.kwargs" not in exact_values(stored)
-    if lacks_kwargs or (whole and (stored.get("pickled") or stored.get("env_spec"))):
+    lacks_objects = stored.get("pickled") and {*OBJECT_KEYS} - exact_values(stored).keys()
+    if lacks_objects or (whole and (stored.get("pickled") or stored.get("env_spec"))):
         # Late, since it imports Gymnasium and torch.
         from slipring.storage.stored_env import revived_values
 

@@ -113,6 +113,11 @@ class RunDirectory:
             self._replace(name, content, durable=True)
         self.write("run_config.json", self._description, durable=True)
 
+    def keep(self, name: str, content: bytes) -> None:
+        """Replace a file that a resume needs, and that comes back if the folder is deleted."""
+        self._files = {**self._files, name: content}
+        self._replace(name, content, durable=True)
+
     def log(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"
 

@@ -12,12 +12,12 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 
 from slipring.configs import ConfigError, EnvConfig
-from slipring.configs.objects import Factory, is_plain
+from slipring.configs.objects import OBJECT_KEYS, Factory, is_plain
 from slipring.envs.backends import find_maker
 from slipring.envs.source import EnvSource, blaming
 from slipring.storage.checkpoints import Checkpoint
 
-# Holds a factory or keywords that no name or YAML leads back to.
+# Holds a factory, keywords or wrappers that no name or YAML leads back to.
 FILE, FORMAT_VERSION = "environment.pickle", 1
 
 
@@ -32,19 +32,26 @@ def manifest_entries(source: EnvSource) -> dict[str, Any]:
         and all(isinstance(e, str | None) for e in (maker.entry_point, maker.vector_entry_point))
         and is_plain([maker.kwargs, *(wrapper.kwargs for wrapper in maker.additional_wrappers)])
     )
-    pickled = not is_plain(source.config.kwargs) or not (maker is None or plain_spec)
+    pickled = not is_plain(_objects(source.config)) or not (maker is None or plain_spec)
     return {"env_spec": maker.to_json() if plain_spec else None, "pickled": pickled}
+
+
+def _objects(config: EnvConfig) -> dict[str, Any]:
+    """The values of `OBJECT_KEYS`, by their names in the section."""
+    return {name: getattr(config, name) for name in (k.partition(".")[2] for k in OBJECT_KEYS)}
 
 
 def files_of(source: EnvSource) -> dict[str, bytes]:
     """The files, by name, that a run needs to build its environment again."""
     if not manifest_entries(source)["pickled"]:
         return {}
-    content = {"maker": source.maker, "kwargs": source.config.kwargs}
+    content = {"maker": source.maker, "objects": _objects(source.config)}
     try:
         return {FILE: cloudpickle.dumps({"format_version": FORMAT_VERSION, **content})}
     except Exception as error:
-        cause = f"its factory and kwargs must be picklable, to reach the collectors: {error}"
+        cause = (
+            f"its factory, kwargs and wrappers must be picklable, to reach the collectors: {error}"
+        )
         raise ConfigError("env", cause) from error
 
 
@@ -55,10 +62,12 @@ def revived_values(
 
     An id that is not registered in this process gets its stored spec.
     """
-    revived, maker = {}, stored["env_spec"] and EnvSpec.from_json(stored["env_spec"])
+    revived: dict[str, Any] = {}
+    maker = stored["env_spec"] and EnvSpec.from_json(stored["env_spec"])
     if stored["pickled"]:
         with blaming(EnvConfig(id=values["env.id"], factory=values["env.factory"])):
-            maker, revived["env.kwargs"] = _unpickled(run_dir)
+            maker, objects = _unpickled(run_dir)
+        revived = {f"env.{name}": value for name, value in objects.items()}
     if isinstance(maker, EnvSpec):
         if ":" not in values["env.id"]:
             gymnasium.registry.setdefault(maker.id, maker)
@@ -70,7 +79,7 @@ def revived_values(
 
 def _unpickled(run_dir: Path) -> tuple[Any, Any]:
     stored = pickle.loads((run_dir / FILE).read_bytes())
-    return stored["maker"], stored["kwargs"]
+    return stored["maker"], stored["objects"]
 
 
 def trained_source(run_dir: Path, checkpoint: Checkpoint) -> EnvSource:
@@ -80,8 +89,8 @@ def trained_source(run_dir: Path, checkpoint: Checkpoint) -> EnvSource:
         config = dataclasses.replace(config, device="cpu")
     with blaming(config):
         if manifest["pickled"]:
-            maker, kwargs = _unpickled(run_dir)
-            config = dataclasses.replace(config, kwargs=kwargs)
+            maker, objects = _unpickled(run_dir)
+            config = dataclasses.replace(config, **objects)
         else:
             try:
                 maker = find_maker(config)

@@ -29,6 +29,7 @@ STEPS, SECONDS = 1100, 10.0
 _EXTRAS = {
     "mujoco": "mujoco",
     "envpool": "envpool",
+    "atari": "ale_py",
     "onnx": "onnxruntime",
     "plot": "matplotlib",
     "video": "imageio",

@@ -8,13 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from slipring.configs import ConfigError
-from slipring.configs.schema import ObservationConfig
-from slipring.envs.backends import takes_keyword
+from slipring.configs import Config, ConfigError, TrainingConfig, rules
+from slipring.configs.curriculum import dotted_entries
+from slipring.configs.loader import Overrides, blame, load_config
+from slipring.configs.schema import ObservationConfig, as_tree, dotted_values
+from slipring.envs.backends import find_maker, takes_keyword
 from slipring.envs.groups.checked import CheckedGroup
+from slipring.envs.probe import spaces_of
 from slipring.envs.scoring import Score, envs_for, play
-from slipring.envs.seeds import Seeds
-from slipring.envs.source import EnvSource, blaming, spaces_of
+from slipring.envs.seeds import GlobalGenerators, Seeds
+from slipring.envs.source import EnvSource, blaming
 from slipring.envs.spaces import observation_layout, read_actions
 from slipring.storage.loading import open_policy
 from slipring.storage.stored_env import trained_source
@@ -22,19 +25,27 @@ from slipring.storage.stored_env import trained_source
 
 def evaluate(
     run_dir: str | os.PathLike[str],
+    episodes: int | None = None,
+    overrides: Overrides = (),
     *,
     checkpoint: str = "latest",
-    episodes: int | None = None,
     seed: int | None = None,
-    video: Path | None = None,
+    video: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Play deterministic episodes, and film the first. By default they are the evaluator's."""
+    """Score a run's policy over deterministic episodes, by default the evaluator's.
+
+    `overrides` may change `env` and `training.eval_*`. `video` is a file for the first episode.
+    """
+    if episodes is not None:
+        episodes = rules.count()("episodes", episodes)
     chosen, policy = open_policy(run_dir, checkpoint)
-    training, score = chosen.config.training, Score()
-    episodes = episodes or training.eval_episodes
+    source = trained_source(Path(run_dir).expanduser(), chosen).for_evaluation()
+    with blame(run_dir, overrides):
+        source, training = _overridden(source, chosen.config, overrides)
+    episodes, score = episodes or training.eval_episodes, Score()
     seeds = Seeds.for_evaluation(training.seed if seed is None else seed)
-    source = trained_source(Path(run_dir).expanduser(), chosen)
     with contextlib.ExitStack() as stack:
+        stack.callback(GlobalGenerators().restore)
         with blaming(source.config):
             if video and takes_keyword(source.config, source.maker, "render_mode"):
                 kwargs = source.config.kwargs | {"render_mode": "rgb_array"}
@@ -43,9 +54,10 @@ def evaluate(
             source.import_modules()
             seeds.seed_globals()
             count = envs_for(episodes, chosen.manifest["envs_per_process"])
-            env = source.build(count, inspect_env=partial(_check, source, chosen.config.algo))
+            check = partial(_check, source, chosen.config.algo)
+            env = source.build(count, warn=_refuse, all_final_info=True, inspect_env=check)
         stack.callback(env.close)
-        film = stack.enter_context(contextlib.closing(_Film(env, video))) if video else None
+        film = stack.enter_context(contextlib.closing(_Film(env, Path(video)))) if video else None
         keys = {
             "episodes": episodes,
             "max_steps": training.eval_max_steps,
@@ -61,10 +73,39 @@ def evaluate(
         "std_return": statistics.pstdev(score.returns),
         "mean_length": statistics.fmean(score.lengths),
         "success_rate": score.success_rate,
+        "final_info": score.final_info,
         "episodes_dropped": score.dropped,
         "returns": score.returns,
         "lengths": score.lengths,
     }
+
+
+def _overridden(
+    source: EnvSource, trained: Config, overrides: Overrides
+) -> tuple[EnvSource, TrainingConfig]:
+    if not overrides:
+        return source, trained.training
+    before = dotted_values(as_tree(dataclasses.replace(trained, env=source.config)))
+    config, maker = load_config({}, overrides, before), source.maker
+    for key, value in dotted_values(as_tree(config)).items():
+        if not key.startswith(("env.", "training.eval_")) and value != before.get(key):
+            raise ConfigError(key, "an evaluation can change only env keys and training.eval_ keys")
+    # A keyword or constant that is given here is not the curriculum's to set.
+    own, env = load_config({}, overrides, {"env.id": "any"}).env, config.env
+    given = {*own.kwargs, *dict(dotted_entries("", own.components))}
+    env = dataclasses.replace(
+        env, curriculum={name: v for name, v in env.curriculum.items() if name not in given}
+    )
+    if any(
+        getattr(env, key) != getattr(source.config, key) for key in ("id", "factory", "backend")
+    ):
+        with blaming(env):
+            maker = find_maker(env)
+    return dataclasses.replace(source, config=env, maker=maker).for_evaluation(), config.training
+
+
+def _refuse(cause: str) -> None:
+    raise ConfigError("env.curriculum", cause)
 
 
 def _check(source: EnvSource, algo: ObservationConfig, env: Any) -> None:

@@ -16,7 +16,7 @@ from torch import Tensor
 from slipring.data.arrays import HOST, map_arrays
 from slipring.data.layout import ACTION_INFO_KEYS, UNAVAILABLE, Column, convert_action_info
 from slipring.data.tensors import Tensors
-from slipring.envs.backends import component_task, make
+from slipring.envs.backends import component_task
 from slipring.envs.source import EnvSource
 from slipring.mdp.graph import as_observation
 from slipring.policies.actions import ActionSpec
@@ -53,7 +53,7 @@ def export(
     chosen, policy = open_policy(run_dir, checkpoint)
     whole_task = chosen.manifest["components"] and not raw
     if whole_task:
-        source = trained_source(Path(run_dir).expanduser(), chosen)
+        source = trained_source(Path(run_dir).expanduser(), chosen).for_evaluation()
         function, example = _from_context(source, policy.in_float32())
     else:
         function, example = _from_observations(chosen, policy.in_float32())
@@ -141,7 +141,7 @@ def _from_observations(
 
 def _from_context(source: EnvSource, policy: Policy) -> tuple[Function, Tensors]:
     """The example is the context after a few random steps."""
-    with contextlib.closing(make(source.config, source.maker, EXAMPLE_ROWS)) as env:
+    with contextlib.closing(source.make(EXAMPLE_ROWS)) as env:
         task, (leaves, action_info) = component_task(env), _read_by(policy)
         components = {leaf.name: task.terms["observation"][leaf.name] for leaf in leaves}
         components |= {

@@ -62,10 +62,10 @@ def plot_runs(run_dirs: Sequence[Path], metric: str | None, out: Path) -> None:
 
 
 def _labels(run_dirs: Sequence[Path]) -> list[str]:
-    """Each run's experiment, by the settings that tell it from the others."""
+    """Each run's experiment: the name of its folders, and the settings that tell it from others."""
     configs = [
         {
-            f"{section}.{key}": json.dumps(value).strip('"')
+            f"{section}.{key}": _short(value)
             for section, entries in describe(path)["config"].items()
             for key, value in entries.items()
         }
@@ -73,16 +73,27 @@ def _labels(run_dirs: Sequence[Path]) -> list[str]:
     ]
     shared = [key for key in configs[0] if all(key in config for config in configs)]
     varied = [k for k in shared if k not in _INCIDENTAL and len({c[k] for c in configs}) > 1]
+    experiments = [tuple(config[key] for key in varied) for config in configs]
     labels = []
-    for config in configs:
-        task = config["env.factory" if config["env.id"] == "null" else "env.id"]
-        rest = [
-            f"{k.partition('.')[2]}={config[k]}"
-            for k in varied
-            if k not in ("env.id", "env.factory", "algo.name")
-        ]
-        labels.append(", ".join([f"{config['algo.name']} on {task}", *rest]))
+    for number, experiment in enumerate(experiments):
+        pairs = zip(run_dirs, experiments, strict=True)
+        names = [path.absolute().name for path, other in pairs if other == experiment]
+        name = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
+        settings = [f"{key.partition('.')[2]}={configs[number][key].words}" for key in varied]
+        labels.append(f"{name}: {', '.join(settings)}" if settings else name)
     return labels
+
+
+class _Setting(NamedTuple):
+    exact: str
+    words: str
+
+
+def _short(value: Any) -> _Setting:
+    """A config's value, and that with its numbers cut to three digits."""
+    exact = json.dumps(value)
+    words = json.dumps(json.loads(exact, parse_float=lambda text: f"{float(text):.3g}"))
+    return _Setting(exact, words.replace('"', ""))
 
 
 def draw_panels(
@@ -96,28 +107,40 @@ def draw_panels(
     rows = -(-len(panels) // columns)
     # Users' names are text, and not formulas.
     with rc_context({"text.parse_math": False}):
-        figure = Figure((4.4 * columns + 1, 3.0 * rows + 0.8), layout="constrained")
+        labels = list(dict.fromkeys(label for groups in panels.values() for label in groups))
+        height = 3.0 * rows + 0.6 + 0.2 * len(labels)
+        figure, legend = Figure((4.4 * columns + 1, height), layout="constrained"), dict[str, Any]()
         for place, ((title, unit), groups) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(rows, columns, place, title=printable(title), xlabel=unit)
             for label, curves in groups.items():
-                _band(axes, label, [curve for curve in curves if len(curve.x)])
+                if curves := [curve for curve in curves if len(curve.x)]:
+                    line = _band(axes, curves, f"C{labels.index(label)}")
+                    legend.setdefault(label, (line, _caption(label, len(curves), 55 * columns)))
             axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+            axes.yaxis.set_major_formatter(lambda value, _: _tick(value))
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
-            axes.legend(fontsize="small", frameon=False)
+        handles, captions = zip(*legend.values(), strict=True)
+        figure.legend(handles, captions, loc="outside lower left", fontsize="small", frameon=False)
         figure.savefig(out, dpi=90)
 
 
-def _band(axes: Any, label: str, curves: Sequence[Curve]) -> None:
-    """From the lowest seed to the highest. One that has ended keeps its last value."""
-    if not curves:
-        return
-    label = printable(label if len(label) < 60 else f"{label[:59]}…")
-    label += f" ({len(curves)} seeds)" * (len(curves) > 1)
+def _tick(value: float) -> str:
+    from matplotlib import ticker
+
+    return ticker.EngFormatter(sep="")(value) if abs(value) >= 10_000 else f"{value:.5g}"
+
+
+def _caption(label: str, seeds: int, width: int) -> str:
+    words = printable(label if len(label) < width else f"{label[: width - 1]}…")
+    return words + f" ({seeds} seeds)" * (seeds > 1)
+
+
+def _band(axes: Any, curves: Sequence[Curve], color: str) -> Any:
+    """Draw from the lowest seed to the highest. One that has ended keeps its last value."""
     if len(curves) == 1:
-        axes.plot(*curves[0], label=label, marker="." if len(curves[0].x) < 20 else None)
-        return
+        return axes.plot(*curves[0], color=color, marker="." if len(curves[0].x) < 20 else None)[0]
     x = np.linspace(max(c.x[0] for c in curves), max(c.x[-1] for c in curves), POINTS)
     values = np.array([np.interp(x, *curve) for curve in curves])
-    (line,) = axes.plot(x, values.mean(0), label=label)
-    axes.fill_between(x, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, lw=0)
+    axes.fill_between(x, values.min(0), values.max(0), color=color, alpha=0.2, lw=0)
+    return axes.plot(x, values.mean(0), color=color)[0]

@@ -122,10 +122,11 @@ def test_updates_match_a_plain_reference(keys):
 
 
 def test_epsilon_falls_with_the_steps_and_is_the_share_of_random_actions():
-    keys = {"num_envs": 10, "updates_per_step": 1, "epsilon_steps": 40, "epsilon": 0.2}
+    keys = {"epsilon_steps": 40, "epsilon": 0.2}
     dqn, state = start(offering(), FOUR, name="dqn", **keys)
     seen = []
-    for _ in range(5):
+    for steps in range(10, 60, 10):
+        state["steps_trained"] = torch.tensor(steps)
         state |= dqn.update(
             state, random_batch(action=torch.zeros(32, 1)), torch.zeros(32, 0)
         ).changed

@@ -147,7 +147,7 @@ def test_eval_films_an_episode_and_plot_draws_seeds_as_one_band(tmp_path, comman
             "tasks:Echo",
             mode="serial",
             seed=seed,
-            learning_rate=rate,
+            learning_rate=rate + 0.0234567,
             total_steps=60,
         )
         launch(tree | {"env": {"factory": "slipring.envs.small_tasks:Catch"}})
@@ -156,7 +156,8 @@ def test_eval_films_an_episode_and_plot_draws_seeds_as_one_band(tmp_path, comman
     assert [frame.shape for frame in imageio.mimread(tmp_path / "film.mp4")] == [(24, 24, 3)] * 11
     command("plot", *runs, "--out", tmp_path / "plot.svg")
     picture = (tmp_path / "plot.svg").read_text()
-    assert "learning_rate=0.1 (2 seeds)" in picture and "learning_rate=0.2 " in picture
+    assert "0-0.1 and 1 more: learning_rate=0.123 (2 seeds)" in picture
+    assert "0-0.2: learning_rate=0.223 " in picture
     assert "there are: " in command("plot", *runs, "--metric", "retrun", code=2)
 
 

@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from slipring.cli.launch_runtime import main
+from slipring.configs.preset_files import preset_names
 from tests.runs import ROOT
 
 
@@ -86,3 +87,9 @@ print(slipring.launch(dict(env={env}, training=training))["mean_return"])
 """)
     result = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True)
     assert result.stdout == "7.0\n", result.stderr
+
+
+def test_help_lists_the_presets(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    assert {*preset_names()} <= {*capsys.readouterr().out.replace(",", " ").split()}

@@ -50,6 +50,14 @@ def test_pendulum_learns(run_dir, network):
     assert len(load_replay(run_dir)) == summary["env_steps"]
 
 
+def test_nodes_follow_a_curriculum(run_dir, network):
+    tree = config(run_dir, "tunable:Tunable", address=ADDRESS, total_steps=600)
+    with Launcher(tree, "env.curriculum.level={0: 0, 1000: 1000}", env=network.env) as run:
+        run.finish(seconds=120)
+    rewards = load_replay(run_dir).reward
+    assert rewards[0] == 0 and 550 < rewards[-1] < 600
+
+
 def test_recurrent_appo_trains_on_whole_rollouts_from_nodes(run_dir, network):
     keys = {"name": "appo", "memory": "gru", "sequence_length": 5, "num_envs": 8}
     tree = config(run_dir, address=ADDRESS, total_steps=800, **keys)

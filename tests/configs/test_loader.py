@@ -7,7 +7,8 @@ import pytest
 from omegaconf import OmegaConf
 
 from slipring.configs import Config, ConfigError, EnvConfig
-from slipring.configs.loader import load_config, preset_names
+from slipring.configs.loader import load_config
+from slipring.configs.preset_files import preset_names
 
 CLEAN = """\
 env:

@@ -8,7 +8,7 @@ import torch
 from slipring import ConfigError, launch, load_replay
 from slipring.configs import AlgoConfig, EnvConfig
 from slipring.envs import mujoco_tasks, tensor_tasks
-from slipring.envs.source import probe
+from slipring.envs.probe import probe
 from tests.runs import config
 
 

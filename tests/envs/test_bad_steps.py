@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from slipring import RunFailed, launch, load_policy, load_replay
 from slipring.configs import AlgoConfig, EnvConfig
 from slipring.configs.objects import name_of
-from slipring.envs.source import EnvSource, spaces_of
+from slipring.envs.probe import spaces_of
+from slipring.envs.source import EnvSource
 from slipring.envs.spaces import observation_layout, read_actions
 from tests.runs import assert_steps_add_up, config
 

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from slipring import launch, load_replay
 from slipring.configs import AlgoConfig, EnvConfig
-from slipring.envs.source import probe
+from slipring.envs.probe import probe
 from slipring.tools.evaluate_run import evaluate
 from tests.runs import config
 

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from slipring import launch
 from slipring.health import loggers
 from slipring.health.files import read_metrics
+from slipring.health.prometheus import Prometheus
 from tests.runs import config, wait_for
 
 
@@ -41,10 +42,13 @@ def test_tensorboard_and_offline_wandb_get_the_metrics_and_the_infos_scalars(
         for e in EventFileLoader(str(path)).Load()
         for v in e.summary.value
     }
-    assert scalars["env/die"] == (200, pytest.approx(last["env/die"])) and scalars["updates"] == (
+    assert scalars["env/die"] == (200, pytest.approx(last["env/die"])) and scalars[
+        "totals/updates"
+    ] == (
         200,
         40,
     )
+    assert {"rollout/mean_return", "train/critic_loss", "speed/policy_lag"} < scalars.keys()
     (stored,) = run_dir.glob("wandb/offline-run-*/*.wandb")
     assert b"env/die" in stored.read_bytes() and "failed" not in capfd.readouterr().err
     import wandb
@@ -55,11 +59,10 @@ def test_tensorboard_and_offline_wandb_get_the_metrics_and_the_infos_scalars(
 def test_prometheus_listens_on_loopback_and_keeps_names_as_text():
     from slipring.configs import TrainingConfig
 
-    logger, name = loggers.Prometheus(TrainingConfig().prometheus_host, 0), 'env/a"} 1\nb'
-    logger.write(
-        {name: 2.5, "bottleneck": "learner"},
-        [{"name": "c", "role": "r", "node": "n", "waits": {"rows": 0.5}}],
-    )
+    logger, name = Prometheus(TrainingConfig().prometheus_host, 0), 'env/a"} 1\nb'
+    process = {"name": "c", "role": "r", "node": "n", "waits": {"rows": 0.5}, "latency_p50_ms": 2}
+    for updates in (9, 4):
+        logger.write({name: 2.5, "bottleneck": "learner", "updates": updates}, [process])
     port = logger._server.server_port
     assert [c.laddr.ip for c in psutil.Process().net_connections() if c.laddr.port == port] == [
         "127.0.0.1"
@@ -72,11 +75,16 @@ def test_prometheus_listens_on_loopback_and_keeps_names_as_text():
     )
     logger.close()
     found = [
-        (s.labels["name"], s.value)
+        (family.type, s.name, s.labels.get("name"), s.value)
         for family in text_string_to_metric_families(text)
         for s in family.samples
     ]
-    assert found == [(name, 2.5), ("waits_rows", 0.5)]
+    assert found == [
+        ("gauge", "slipring_metric", name, 2.5),
+        ("counter", "slipring_updates_total", None, 9),
+        ("gauge", "slipring_process_wait_ratio", None, 0.5),
+        ("gauge", "slipring_process_latency_p50_seconds", None, 0.002),
+    ]
 
 
 def test_a_stuck_sink_and_a_broken_one_do_not_hold_up_a_run(run_dir, monkeypatch, capfd):

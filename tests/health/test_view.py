@@ -1,11 +1,15 @@
+import io
 import os
 import pty
 import subprocess
 import sys
 
+import pyte
 import pytest
 from rich.console import Console
 
+from slipring.health import console
+from slipring.health.bottleneck import bottleneck
 from slipring.health.metrics import ProgressTrend
 from slipring.health.view import render, sparkline
 from tests.runs import ROOT, Launcher, config
@@ -97,6 +101,28 @@ def test_a_terminal_gets_the_live_view(run_dir):
             screen += os.read(ours, 2**16)
     os.close(ours)
     assert b"collector-0" in screen and b"p99" in screen and run.returncode == 143
+
+
+def test_a_resize_leaves_one_view_on_the_screen(monkeypatch):
+    written, screen = io.StringIO(newline="\r\n"), pyte.Screen(60, 40)
+    written.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", written)
+    monkeypatch.setenv("TERM", "xterm")
+    shown = console.Console()
+    shown.show(health_of(2), "")
+    for columns in (120, 60):
+        shown._view.console.size = (columns, 40)
+        shown.show(health_of(2), "")
+    # All of it at the last width, as a terminal wraps its lines again when it narrows.
+    pyte.Stream(screen).feed(written.getvalue())
+    assert sum(line.startswith("[red]task") for line in screen.display) == 1
+    shown.close()
+
+
+def test_a_learner_that_has_not_updated_is_not_the_bottleneck():
+    learner, collector = health_of(2)["processes"][:2]
+    assert bottleneck([learner | {"has_updated": False}, collector]) == "environment"
+    assert bottleneck([learner | {"has_updated": True}, collector]) == "learner"
 
 
 def test_a_slow_policy_is_named_as_the_bottleneck(run_dir):

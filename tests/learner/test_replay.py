@@ -7,8 +7,9 @@ from slipring.algorithms import Algorithm
 from slipring.data.fields import standard_fields
 from slipring.data.layout import ObservationLayout, pack_columns
 from slipring.data.schema import RowSchema
+from slipring.data.stacking import Piece, Stacking
 from slipring.learner import priorities
-from slipring.learner.frames import FrameReplay, stored_bytes
+from slipring.learner.frames import FrameReplay, FrameStorage
 from slipring.learner.replay import Replay, Shard
 
 SIZES = st.lists(st.integers(0, 30), min_size=1, max_size=12)
@@ -85,27 +86,41 @@ def test_draws_follow_the_errors_and_weights_undo_that(errors, capacity):
     )
 
 
-IMAGE = ObservationLayout(leaves=pack_columns({(): ((32, 32), "uint8")}), actor=(0,), critic=(0,))
-SCHEMA = RowSchema(layout=IMAGE, action_size=1, fields=standard_fields(Algorithm.fields))
+def storage(kind):
+    """Observations of four 16x16 pictures, beside three other bytes."""
+    leaves = pack_columns({("a",): ((3,), "uint8"), ("b",): ((1024,), "uint8")})
+    layout = ObservationLayout(leaves=leaves, actor=(0,), critic=(0,))
+    schema = RowSchema(layout=layout, action_size=1, fields=standard_fields(Algorithm.fields))
+    run = {"first axis": 256, "last axis": 1}.get(kind)
+    stacking = Stacking(4, (Piece(3, 1027, run),)) if run else Stacking.whole(layout)
+    return FrameStorage(schema=schema, stacking=stacking, reach=8 * stacking.depth)
 
 
-def film(steps, episode):
-    """Two environments' rows, whose every frame differs."""
+KINDS = ["whole", "first axis", "last axis"]
+
+
+def film(kind, steps, episode):
+    """Two environments' rows, whose every new frame differs."""
+    schema, stacking = storage(kind).schema, storage(kind).stacking
     generator = torch.Generator().manual_seed(0)
-    rows = torch.randint(256, (steps, 2, SCHEMA.nbytes), dtype=torch.uint8, generator=generator)
-    fields = SCHEMA.views(rows)
-    for step in range(1, steps):
+    rows = torch.randint(256, (steps, 2, schema.nbytes), dtype=torch.uint8, generator=generator)
+    state, following = (schema.views(rows)[name] for name in ("state", "next_state"))
+    for step in range(steps):
+        old, new = (stacking.pieces[0].frames(x[step], stacking.depth) for x in (state, following))
         if step % episode:
-            fields["state"][step] = fields["next_state"][step - 1]
+            state[step] = following[step - 1]
+        else:
+            old[:, 1:] = old[:, :1]
+        new[:, :-1] = old[:, 1:]
     return rows.flatten(0, 1)
 
 
-@given(st.integers(1, 60), SIZES, st.sampled_from([1, 3, 8, 50]))
-def test_a_replay_of_frames_gives_back_the_rows_that_it_says_it_holds(capacity, sizes, episode):
-    replay, rows = (
-        FrameReplay(capacity, SCHEMA, "cpu", prioritized=True, reach=8),
-        film(180, episode),
-    )
+@given(st.sampled_from(KINDS), st.integers(1, 60), SIZES, st.sampled_from([1, 3, 8, 50]))
+def test_a_replay_of_frames_gives_back_the_rows_that_it_says_it_holds(
+    kind, capacity, sizes, episode
+):
+    replay = FrameReplay(capacity, storage(kind), "cpu", prioritized=True)
+    rows = film(kind, sum(sizes) // 2 + 1, episode)
     for size in sizes:
         promised, before = replay._first_after(size), replay.written
         replay.add(rows[replay.written : replay.written + size])
@@ -117,10 +132,10 @@ def test_a_replay_of_frames_gives_back_the_rows_that_it_says_it_holds(capacity, 
             assert (sample(replay, 16)[:, None] == held).all(2).any(1).all()
 
 
-def test_each_image_is_stored_once():
-    replay = FrameReplay(1000, SCHEMA, "cpu", prioritized=False, reach=8)
-    replay.add(film(2000, 10))
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_frame_is_stored_once(kind):
+    replay = FrameReplay(1000, stored := storage(kind), "cpu", prioritized=False)
+    replay.add(film(kind, 1000, 10))
     held = replay._frames.nbytes + replay._rows.nbytes
-    assert (
-        len(replay) == 1000 and held == stored_bytes(1000, SCHEMA, 8) < 0.6 * 1000 * SCHEMA.nbytes
-    )
+    assert len(replay) == 1000
+    assert held == stored.nbytes(1000) < 1000 * (1.2 * 1024 / stored.stacking.depth + 100)

@@ -74,6 +74,10 @@ class CheckedGroup:
         self._idle: np.ndarray | None = None
         self._idle_since = 0
 
+    @property
+    def envs(self) -> Sequence[Any]:
+        return self._group.envs
+
     def reset(self, seed: int) -> Array:
         self._seeds, self._idle = np.random.default_rng(seed), None
         observations = self._arrays.zeros((self._size, self._nbytes), "uint8")
@@ -174,6 +178,8 @@ class CheckedGroup:
             game_over=self._arrays.adopt(over & ~dropped & ~idle),
             success=step.success,
             dropped=mask(dropped),
+            final_info=step.final_info,
+            info_of=step.info_of,
         )
 
     def _count(

@@ -41,6 +41,21 @@ def _gather(infos: Sequence[Mapping[str, Any] | None]) -> dict[str, Any]:
     return gathered
 
 
+def info_of(
+    info: Mapping[str, Any], final: Mapping[str, Any], ended: Array, index: int
+) -> dict[str, Any]:
+    """One environment's part of a step's `info`."""
+
+    def own(batch: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: own(value) if isinstance(value, Mapping) else value[index]
+            for key, value in batch.items()
+            if isinstance(value, Mapping) or getattr(value, "shape", ())[:1] == (len(ended),)
+        }
+
+    return own(info) | (own(final) if ended[index] else {})
+
+
 def successes(count: int, arrays: Arrays, *infos: Mapping[str, Any]) -> Array | None:
     """`[count]` flags, from the first of `infos` that has one for each environment."""
     for info in infos:

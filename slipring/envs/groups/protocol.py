@@ -1,6 +1,6 @@
 """What a collector needs from a group of environments, whatever their own conventions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -74,6 +74,10 @@ class Step(NamedTuple):
     dropped: Array | None = None
     # What single environments raised, by index: in their step, or if that ended, in their reset.
     errors: Mapping[int, Exception] | None = None
+    # The numbers in the `info` of steps that end an episode, as `InfoMeans.at_end` gives them.
+    final_info: Mapping[str, Any] = MappingProxyType({})
+    # Gives one environment's `info` of this step, by its index.
+    info_of: Callable[[int], Mapping[str, Any]] = lambda _: {}
 
     def signal(self, key: str) -> Array:
         """The reward, or the number under that key of `info`."""
@@ -103,6 +107,10 @@ class EnvGroup(Protocol):
     frame_rate: float
     # Whether `restart` leaves the other environments in their episodes.
     restarts_singly: bool
+
+    @property
+    def envs(self) -> Sequence[Any]:
+        """Its single environments, or its one vector."""
 
     def reset(self, seed: int) -> Array:
         """Start every episode, environment i from `seed + i`. Returns packed observations."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from slipring.data.arrays import map_arrays
+from slipring.data.arrays import HOST, map_arrays
 from slipring.data.layout import ObservationLayout
 from slipring.envs.groups.games import GameTap
 from slipring.envs.groups.info_means import LOG, InfoMeans
@@ -38,7 +38,7 @@ class SingleEnvGroup:
         *,
         signals: Sequence[str],
     ) -> None:
-        self._envs, self._make = envs, make
+        self.envs, self._make = envs, make
         self.scalars, self.frame_rate = scalars, frame_rate_of(envs[0])
         self._outcome = PackedObservations(layout, len(envs))
         self._fresh = PackedObservations(layout, len(envs))
@@ -46,11 +46,12 @@ class SingleEnvGroup:
         self._signals = {key: np.zeros(len(envs)) for key in signals}
         self._flags = np.zeros((3, len(envs)), bool)
         self._terminated, self._truncated, self._success = self._flags
+        self._infos: list[Any] = [{}] * len(envs)
         self._reads_info = bool(signals or layout.action_info or scalars.keys)
         self._taps = {i: tap for i, env in enumerate(envs) if (tap := GameTap.install(env))}
 
     def reset(self, seed: int) -> np.ndarray:
-        for index in range(len(self._envs)):
+        for index in range(len(self.envs)):
             self._start_game(index, seed + index)
         return self._fresh.bytes
 
@@ -63,13 +64,13 @@ class SingleEnvGroup:
 
     def _rebuild(self, index: int) -> None:
         with contextlib.suppress(Exception):
-            self._envs[index].close()
-        self._envs[index] = self._make()
-        if tap := GameTap.install(self._envs[index]):
+            self.envs[index].close()
+        self.envs[index] = self._make()
+        if tap := GameTap.install(self.envs[index]):
             self._taps[index] = tap
 
     def _start_game(self, index: int, seed: int) -> None:
-        env = self._envs[index]
+        env = self.envs[index]
         # Some environments draw from their own spaces, which a reset does not seed.
         for offset, space in enumerate((env.observation_space, env.action_space)):
             space.seed(2**32 * (1 + offset) + seed)
@@ -81,19 +82,21 @@ class SingleEnvGroup:
             self._taps[index].take()
 
     def _reset(self, index: int, **seed: int) -> None:
-        observation, info = unpack_reset(self._envs[index].reset(**seed))
+        observation, info = unpack_reset(self.envs[index].reset(**seed))
         self._fresh.put(index, observation)
         self._fresh.put_action_info(index, info)
 
     def step(self, actions: Any) -> Step:
         if not isinstance(actions, np.ndarray):
-            actions = [map_arrays(itemgetter(index), actions) for index in range(len(self._envs))]
+            actions = [map_arrays(itemgetter(index), actions) for index in range(len(self.envs))]
         put, rewards = self._outcome.put, self._reward
         self._flags[:] = False
-        ended, errors, success = [], {}, None
-        for index, env in enumerate(self._envs):
+        ended, errors, success, infos = [], {}, None, self._infos
+        final: dict[str, np.ndarray] = {}
+        for index, env in enumerate(self.envs):
             try:
                 observation, reward, terminated, truncated, info = env.step(actions[index])
+                infos[index] = info
                 put(index, observation)
                 # A slice takes the one-element array that many environments give as a reward.
                 rewards[index : index + 1] = reward
@@ -108,6 +111,13 @@ class SingleEnvGroup:
                 if info and (said := [info[key] for key in SUCCESS_KEYS if key in info]):
                     success = self._success
                     success[index] = np.all(said[0])
+                if info:
+                    # A wrapper or the reset may change it.
+                    infos[index] = dict(info)
+                    for name, value in self.scalars.at_end(info, 1, HOST).items():
+                        final.setdefault(name, np.full(len(infos), np.nan))[index : index + 1] = (
+                            value
+                        )
         following = outcome = self._outcome.bytes
         if ended:
             following = self._fresh.bytes
@@ -126,6 +136,8 @@ class SingleEnvGroup:
             signals=self._signals,
             success=success,
             errors=errors,
+            final_info=final,
+            info_of=infos.__getitem__,
         )
         return self._with_games(step) if self._taps else step
 
@@ -149,8 +161,8 @@ class SingleEnvGroup:
             values[index : index + 1] = info[key]
 
     def render(self) -> Any:
-        return self._envs[0].render()
+        return self.envs[0].render()
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in self.envs:
             env.close()

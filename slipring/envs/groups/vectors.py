@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from slipring.data.arrays import Array, Arrays, map_arrays, to_numpy
 from slipring.data.layout import ObservationLayout
 from slipring.envs.groups.games import RecordedGames
 from slipring.envs.groups.info_means import InfoMeans
-from slipring.envs.groups.infos import final_info, final_observation, successes
+from slipring.envs.groups.infos import final_info, final_observation, info_of, successes
 from slipring.envs.groups.packed import PackedObservations
 from slipring.envs.groups.protocol import (
     MissingInfoError,
@@ -79,6 +80,10 @@ class VectorEnvGroup:
             or getattr(self._inner, "takes_reset_mask", False)
         )
 
+    @property
+    def envs(self) -> list[Any]:
+        return [self._env]
+
     def _rebuild(self) -> None:
         with contextlib.suppress(Exception):
             self.close()
@@ -136,7 +141,8 @@ class VectorEnvGroup:
         final = final_info(info)
         self._read(info, final, ended, resetting)
         results = following, reward, terminated, truncated, following, resetting
-        step = Step(*results, signals=self._signals, errors=self._errors)
+        own_info = partial(info_of, info, final, ended)
+        step = Step(*results, signals=self._signals, errors=self._errors, info_of=own_info)
         if self._games:
             step = self._games.read(step, info, final)
         elif hasattr(self._inner, "with_game"):
@@ -149,6 +155,9 @@ class VectorEnvGroup:
         arrays, following, last = self._arrays, step.observation, final_observation(info)
         if (success := successes(self._count, arrays, final, info)) is not None:
             step = step._replace(success=success)
+        said = final if "final_info" in info else info
+        said = self._inner.last_step_info() if hasattr(self._inner, "last_step_info") else said
+        step = step._replace(final_info=self.scalars.at_end(said, self._count, arrays))
         if self._mode is AutoresetMode.NEXT_STEP and last is not None:
             if self._declared:
                 raise ProtocolError(

@@ -49,12 +49,14 @@ class Node:
     `grant` and `take` may run at once, on two threads, but neither beside itself.
     """
 
-    def __init__(self, plan: Plan, machine: Machine, envs: int) -> None:
+    def __init__(self, plan: Plan, machine: Machine, envs: int, parameters: Any) -> None:
         training, cores = plan.config.training, min(usable_cores(), plan.topology.node_cpus or 1)
         shares = split_evenly(envs, topology.node_collectors(training, envs, cores))
         rows = min(plan.settings.replay_ingress_slot_rows, envs)
         settings = dataclasses.replace(plan.settings, replay_ingress_slot_rows=rows)
         self._channels = channels = Channels(settings, plan.sizes, shares)
+        self._given: dict[str, Any] = {}
+        self._follow(*parameters)
         jobs = Jobs(plan, channels, machine)
         self.registry, self._records = WorkerRegistry(), list[Record]()
         self._pool = pool = ProcessPool(training, self, ProcessTree())
@@ -80,10 +82,24 @@ class Node:
     def log(self, name: str) -> None:
         """What its processes print goes to this actor's own log, which Ray keeps."""
 
+    def _follow(self, steps: int, given: dict[str, Any]) -> None:
+        """Copy what the head's parameter board holds."""
+        self._channels.parameters.steps.array()[0] = steps
+        if given != self._given:
+            self._given = given
+            self._channels.parameters.publish(given)
+
     def grant(
-        self, limit: int, use_policy: bool, draining: bool, version: int, weights: np.ndarray | None
+        self,
+        limit: int,
+        use_policy: bool,
+        draining: bool,
+        version: int,
+        weights: np.ndarray | None,
+        parameters: Any,
     ) -> None:
         """Let the collectors deliver `limit` steps in all."""
+        self._follow(*parameters)
         if weights is not None:
             self._board.draft()[:] = weights
             self._board.publish(version)

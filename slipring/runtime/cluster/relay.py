@@ -22,6 +22,7 @@ from slipring.ipc.arena import Fence
 from slipring.ipc.assignment import Assignment
 from slipring.ipc.channels import Channels, Phase
 from slipring.ipc.ingress import IngressWriter, Slot
+from slipring.ipc.parameter_board import ParameterReader
 from slipring.ipc.records import NodeHealth, Notice, Report
 from slipring.ipc.weight_board import WeightReader
 from slipring.runtime.cluster.node import Node, NodeReport
@@ -70,7 +71,10 @@ class _Link:
     ) -> None:
         self._plan, self._relay, self._index, self._group = plan, life, index, group
         self._channels, self._report, self._name = channels, report, f"node-{index}"
-        self._absent = channels.absent.array()
+        self._absent, self._parameters = (
+            channels.absent.array(),
+            ParameterReader(channels.parameters),
+        )
         self._ingress = IngressWriter(channels.ingress[index], channels.learner_bell)
         self._policy = RestartPolicy(
             max_restarts=plan.config.training.max_restarts, hang_timeout_s="auto"
@@ -99,7 +103,7 @@ class _Link:
                 max_concurrency=2,
                 scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
             )
-            .remote(plan, machine, envs[index])
+            .remote(plan, machine, envs[index], self._parameters.read())
         )
         # A life counts its steps from here, and has had credit up to `_granted` of the ring's.
         self._base = self._granted = self._received
@@ -145,7 +149,8 @@ class _Link:
         wanted = (credit - self._base, use_policy, draining, version)
         if self._placed and not self._granting and wanted != self._sent:
             fresh = weights if version != self._sent[3] else None
-            self._granting, self._sent = self._call(self._actor.grant, *wanted, fresh), wanted
+            self._granting = self._call(self._actor.grant, *wanted, fresh, self._parameters.read())
+            self._sent = wanted
             self._granted = max(self._granted, credit)
         return busy
 
