@@ -17,7 +17,7 @@ def rate(preset, shape, passes, rollouts, systems, *more):
 
 _WIDE, _NARROW = "algo.hidden_sizes=[256,256]", "algo.hidden_sizes=[64,64]"
 _PEERS = ("sbx", "sb3", "rsl_rl")
-_PONG = ["env.id=null", "env.backend=gymnasium", "env.factory=benchmarks.tasks:pong"]
+_PONG = ["env.backend=gymnasium", *whole_run.env_of("pong-ale")]
 _TO_500 = [_WIDE, "algo.epochs=4", "algo.minibatches=4", "training.stop_at_return=500"]
 WORKLOADS = {
     "large rollouts": rate("mujoco-ppo", (64, 64), (4, 4), 24, _PEERS, _WIDE),

@@ -4,6 +4,7 @@ The systems take turns, each run is a fresh process timed from outside, and the 
 medians. Compile caches are filled first, by a short run that is not counted.
 """
 
+import json
 import statistics
 import sys
 from dataclasses import dataclass
@@ -33,14 +34,19 @@ def settings(envs, updates, steps, *more):
     ]
 
 
+def env_of(preset):
+    """The overrides that give another preset this one's environment."""
+    env = load_config(preset).env
+    return [f"env.{key}={json.dumps(getattr(env, key))}" for key in ("id", "kwargs", "wrappers")]
+
+
 # The peers' DQN is neither double nor dueling.
 _PLAIN_DQN = [
     "algo.double=false",
     "algo.dueling=false",
     "algo.n_step=1",
-    "algo.batch_size=256",
-    "algo.hidden_sizes=[256,256]",
 ]
+_WIDE = ["algo.batch_size=256", "algo.hidden_sizes=[256,256]"]
 WORKLOADS = {
     "update-bound": Workload(
         "halfcheetah", settings(16, 16, 2400), "updates_per_second", ("sbx", "sb3", "torchrl")
@@ -52,7 +58,13 @@ WORKLOADS = {
         ("slipring + mujoco", "sbx", "sb3"),
     ),
     "td3": Workload("halfcheetah", settings(16, 16, 3200, "algo.name=td3"), "updates_per_second"),
-    "dqn": Workload("cartpole", settings(8, 2, 24_000, *_PLAIN_DQN), "updates_per_second"),
+    "dqn": Workload("cartpole", settings(8, 2, 24_000, *_PLAIN_DQN, *_WIDE), "updates_per_second"),
+    "pong": Workload(
+        "pong-ale",
+        settings(16, 4, 3200, *_PLAIN_DQN, "algo.replay_capacity=10000"),
+        "updates_per_second",
+        ("sb3",),
+    ),
     "pendulum": Workload("pendulum", [], "seconds", (COLD, "sbx", "sb3")),
     "halfcheetah": Workload(
         "halfcheetah",

@@ -10,24 +10,39 @@ import pkgutil
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 LIBRARIES = {"sbx": "sbx", "sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib"}
 
 
-def ppo_options(peer, algo):
-    """With a constant rate, and without normalisers, which is less work than Slipring's."""
+def image_options(algo):
+    """Slipring's convolutions, with one encoder for each network."""
     import torch
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+    from slipring.policies.images import tower
+
+    class Convolutions(BaseFeaturesExtractor):
+        def __init__(self, space):
+            layers = torch.nn.Sequential(*tower(*space.shape), torch.nn.Flatten())
+            super().__init__(space, layers(torch.zeros(1, *space.shape)).shape[1])
+            self.layers = layers
+
+        def forward(self, images):
+            return self.layers(images)
+
+    options = {"features_extractor_class": Convolutions, "activation_fn": torch.nn.ReLU}
+    return options | ({"share_features_extractor": False} if algo["name"] == "ppo" else {})
+
+
+def ppo_options(algo):
+    """With a constant rate, and without normalisers, which is less work than Slipring's."""
     network = {"net_arch": algo["hidden_sizes"]}
     if algo["memory"]:
         # One LSTM for the actor and the critic, as in Slipring.
         network |= {"lstm_hidden_size": algo["memory_size"], "shared_lstm": True}
         network["enable_critic_lstm"] = False
-    if algo["activation"] == "relu" and peer != "sbx":
-        # For images: an encoder each, whose last layer is the hidden one.
-        network = {"net_arch": [], "share_features_extractor": False}
-        network["activation_fn"] = torch.nn.ReLU
     return {
         "n_steps": algo["rollout_steps"],
         "n_epochs": algo["epochs"],
@@ -46,7 +61,23 @@ def replay_options(algo, env):
         "n_steps": algo["n_step"],
         "policy_kwargs": {"net_arch": algo["hidden_sizes"]},
         **exploration(algo, env),
+        **hindsight(algo),
     }
+
+
+def hindsight(algo):
+    from stable_baselines3 import HerReplayBuffer
+
+    keys = {"n_sampled_goal": algo["her_goals"], "goal_selection_strategy": "future"}
+    wanted = {"replay_buffer_class": HerReplayBuffer, "replay_buffer_kwargs": keys}
+    return wanted if algo["her_goals"] else {}
+
+
+def wrap(wrappers, env):
+    for wrapper in wrappers:
+        ((name, keywords),) = wrapper.items()
+        env = pkgutil.resolve_name(name)(env, **keywords)
+    return env
 
 
 def exploration(algo, env):
@@ -78,9 +109,13 @@ def main():
 
     source = task["id"] or pkgutil.resolve_name(task["factory"])
     kwargs = task["kwargs"] | ({"disable_env_checker": True} if task["id"] else {})
-    env = make_vec_env(source, algo["num_envs"], env_kwargs=kwargs)
+    env = make_vec_env(
+        source, algo["num_envs"], env_kwargs=kwargs, wrapper_class=partial(wrap, task["wrappers"])
+    )
     kind = "MultiInput" if hasattr(env.observation_space, "spaces") else "Mlp"
     kind = "Cnn" if len(env.observation_space.shape or ()) == 3 else kind
+    options = ppo_options(algo) if algo["name"] == "ppo" else replay_options(algo, env)
+    options["policy_kwargs"] |= image_options(algo) if kind == "Cnn" else {}
     model = getattr(library, "RecurrentPPO" if algo["memory"] else algo["name"].upper())(
         f"{kind}LstmPolicy" if algo["memory"] else f"{kind}Policy",
         env,
@@ -88,7 +123,7 @@ def main():
         gamma=algo["gamma"],
         seed=training["seed"],
         device="cpu",
-        **ppo_options(peer, algo) if algo["name"] == "ppo" else replay_options(algo, env),
+        **options,
     )
     marks, curve = [], []
 

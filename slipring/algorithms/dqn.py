@@ -161,7 +161,7 @@ class Dqn(Algorithm):
         dtype: torch.dtype,
     ) -> Tensor:
         """`[K, B, outputs]`, or `[K, B, A, outputs]` with candidates."""
-        x = network.encode(weights, seen)
+        x = network.encode(weights, seen, dtype)
         if candidates is not None:
             x = torch.cat([x[:, None].expand(-1, self.count, -1), candidates], -1)
         outputs = network.head(weights, x.flatten(0, -2), dtype)

@@ -7,12 +7,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from slipring.data.layout import round_up
 from slipring.data.schema import RowSchema
 from slipring.data.stacking import Stacking
 from slipring.learner.replay import Replay, empty_rows
 
 # The bytes of rows that are taken in at once: on a CPU, few enough to stay in its cache as float64.
-_PART_BYTES = {"cpu": 2**18, "cuda": 2**24}
+_PART_BYTES = {"cpu": 2**20, "cuda": 2**24}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,11 @@ class FrameStorage:
         """A stored row begins with the int64 number of each of its frames."""
         return 8 * self.frames_in_a_row
 
+    @property
+    def frame_bytes(self) -> int:
+        """With padding, so that a frame can be read as 16-bit words."""
+        return round_up(self.stacking.frame_bytes, 2)
+
     @cached_property
     def rest(self) -> list[slice]:
         """The bytes of a row that are in no frame."""
@@ -51,13 +57,15 @@ class FrameStorage:
 
     def nbytes(self, capacity: int) -> int:
         """The memory that a replay takes."""
-        frames = self.frame_count(capacity) * self.stacking.frame_bytes
+        frames = self.frame_count(capacity) * self.frame_bytes
         return frames + capacity * self.stored_row_bytes
 
     def pairs(self, rows: Tensor, frames: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Views of the same bytes, in whole `rows` and in their `[N * frames_in_a_row, bytes]`."""
         width, depth = self.schema.layout.nbytes, self.stacking.depth
-        frames = frames.view(len(rows), 2, depth, self.stacking.frame_bytes)
+        frames = frames.view(len(rows), 2, depth, self.frame_bytes)[
+            ..., : self.stacking.frame_bytes
+        ]
         sizes = [(piece.stop - piece.start) // depth for piece in self.stacking.pieces]
         found = []
         for side in range(2):
@@ -81,7 +89,7 @@ class FrameReplay(Replay):
     def __init__(
         self, capacity: int, storage: FrameStorage, device: str, *, prioritized: bool
     ) -> None:
-        self._storage, width = storage, storage.stacking.frame_bytes
+        self._storage, width = storage, storage.frame_bytes
         super().__init__(capacity, storage.schema.nbytes, device, prioritized=prioritized)
         self._frames = empty_rows(storage.frame_count(capacity), width, device)
         self._frames_written = 0
@@ -90,10 +98,11 @@ class FrameReplay(Replay):
         self._batches: deque[tuple[int, int]] = deque()
         most = -(-_PART_BYTES[torch.device(device).type] // self.row_bytes)
         self._part_rows = min(storage.reach // storage.frames_in_a_row, capacity, most)
-        # A frame's signature is its product with these. They are small enough for float64 to be
-        # exact, and two frames agree in all four by a chance below 2**-80.
-        bits, seed = min(30, 45 - width.bit_length()), torch.Generator().manual_seed(0)
-        self._mixer = torch.randint(2**bits, (width, 4), generator=seed).double().to(device)
+        # A frame's signature is the product of these with its words. They are small enough for
+        # float64 to be exact, and so many that two frames agree by a chance below 2**-80.
+        bits, seed = 39 - width.bit_length(), torch.Generator().manual_seed(0)
+        shape = -(-80 // bits), width // 2
+        self._mixer = torch.randint(2**bits, shape, generator=seed).double().to(device)
 
     def _allocate(self) -> Tensor:
         return empty_rows(self.capacity, self._storage.stored_row_bytes, self._device)
@@ -118,11 +127,12 @@ class FrameReplay(Replay):
 
     def _add(self, rows: Tensor) -> None:
         storage = self._storage
-        frames = rows.new_empty(len(rows) * storage.frames_in_a_row, self._frames.shape[1])
+        frames = rows.new_zeros(len(rows) * storage.frames_in_a_row, self._frames.shape[1])
         for in_row, in_frames in storage.pairs(rows, frames):
             in_frames.copy_(in_row)
         start, numbers, new = self._frames_written, list[int](), list[int]()
-        for index, signature in enumerate(map(tuple, (frames.double() @ self._mixer).tolist())):
+        signatures = self._mixer @ frames.view(torch.int16).double().T
+        for index, signature in enumerate(zip(*signatures.tolist(), strict=True)):
             if signature not in self._recent:
                 self._recent[signature] = start + len(new)
                 new.append(index)

@@ -46,7 +46,9 @@ class Encoder:
                 kind = import_class("algo.encoder", config.encoder, nn.Module)
             shapes = {key: tuple(part.shape[1:]) for key, part in example.items()}
             try:
-                self.module = PureModule(f"{name}.encoder", partial(kind, shapes), example)
+                self.module = PureModule(
+                    f"{name}.encoder", partial(kind, shapes), example, reduces=kind is ConvEncoder
+                )
             except Exception as error:
                 cause = f"{config.encoder}({shapes}) failed: {type(error).__name__}: {error}"
                 raise ConfigError("algo.encoder", cause) from error
@@ -64,12 +66,20 @@ class Encoder:
         x = x.observations if isinstance(x, Remembered) else x
         return self._normalizer.observe(state, self._numbers(self._split(x)), batches)
 
-    def __call__(self, weights: Mapping[str, Tensor], x: Tensor | Leaves | Remembered) -> Tensor:
-        """Raw observations, as `network_input` gives them, to `[B, outputs]`."""
+    def __call__(
+        self,
+        weights: Mapping[str, Tensor],
+        x: Tensor | Leaves | Remembered,
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """Raw observations, as `network_input` gives them, to float32 `[B, outputs]`.
+
+        The built-in convolutions multiply in `dtype`.
+        """
         if isinstance(x, Remembered):
-            return torch.cat([self(weights, x.observations), x.memory], 1)
+            return torch.cat([self(weights, x.observations, dtype), x.memory], 1)
         if self.module:
-            return self.module(weights, self._prepare(weights, x))
+            return self.module(weights, self._prepare(weights, x), dtype)
         if all(self._numeric) and not isinstance(x, Leaves):
             return self._normalizer(weights, x)
         return torch.cat(list(self._prepare(weights, x).values()), dim=1)

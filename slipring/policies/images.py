@@ -31,15 +31,23 @@ class ConvEncoder(nn.Module):
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         super().__init__()
         self.towers = nn.ModuleList(
-            _tower(*shape) if len(shape) == 3 else nn.Identity() for shape in shapes.values()
+            tower(*shape) if len(shape) == 3 else nn.Identity() for shape in shapes.values()
         )
 
     def forward(self, leaves: Mapping[str, Tensor]) -> Tensor:
         pairs = zip(self.towers, leaves.values(), strict=True)
-        return torch.cat([tower(leaf).flatten(1) for tower, leaf in pairs], dim=1)
+        return torch.cat([_features(layers, leaf) for layers, leaf in pairs], dim=1)
 
 
-def _tower(channels: int, height: int, width: int) -> nn.Module:
+def _features(layers: nn.Module, x: Tensor) -> Tensor:
+    if isinstance(layers, nn.Sequential):
+        # With channels first, oneDNN takes ten times as long over the first layer's gradient.
+        x = x.to(next(iter(layers.parameters())).dtype, memory_format=torch.channels_last)
+    return layers(x).flatten(1).float()
+
+
+def tower(channels: int, height: int, width: int) -> nn.Sequential:
+    """The convolutions for one image of this shape."""
     layers: list[nn.Module] = []
     side = min(height, width)
     while side > SMALLEST_MAP:

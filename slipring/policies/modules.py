@@ -28,12 +28,22 @@ def training_mode() -> Iterator[Tensors]:
 
 
 class PureModule:
-    """A torch module with `Mlp`'s interface. It runs in float32, and by default in eval mode."""
+    """A torch module with `Mlp`'s interface. By default it runs in eval mode."""
 
     def __init__(
-        self, name: str, build: Callable[[], nn.Module], example: Any, copies: int | None = None
+        self,
+        name: str,
+        build: Callable[[], nn.Module],
+        example: Any,
+        copies: int | None = None,
+        *,
+        reduces: bool = False,
     ) -> None:
-        """`example` is an input of two rows."""
+        """`example` is an input of two rows.
+
+        Its weights are float32, unless it `reduces`: it then gets them in the type of a call.
+        """
+        self._reduces = reduces
         self._build, self._stacked = build, copies is not None
         self._prefixes = [name] if copies is None else [f"{name}.{i}" for i in range(copies)]
         with torch.random.fork_rng(devices=[]):
@@ -70,11 +80,16 @@ class PureModule:
     def __call__(
         self, weights: Mapping[str, Tensor], x: Any, dtype: torch.dtype = torch.float32
     ) -> Tensor:
-        outputs = [self._call(weights, x, prefix) for prefix in self._prefixes]
+        reduced = dtype if self._reduces else None
+        outputs = [self._call(weights, x, prefix, reduced) for prefix in self._prefixes]
         return torch.stack(outputs) if self._stacked else outputs[0]
 
-    def _call(self, weights: Mapping[str, Tensor], x: Any, prefix: str) -> Tensor:
-        own = {k: weights[f"{mark}{prefix}.{k}"].to(t) for k, (mark, t) in self._kinds.items()}
+    def _call(
+        self, weights: Mapping[str, Tensor], x: Any, prefix: str, dtype: torch.dtype | None
+    ) -> Tensor:
+        own = {
+            k: weights[f"{mark}{prefix}.{k}"].to(dtype or t) for k, (mark, t) in self._kinds.items()
+        }
         if (statistics := _statistics.get()) is None:
             return torch.func.functional_call(self._module, own, (x,))
         # The module writes to its buffers, so it gets copies.

@@ -88,7 +88,7 @@ class Network:
         dtype: torch.dtype = torch.float32,
     ) -> Tensor:
         """From the observations that it sees to `[B, outputs]`, or `[copies, B, outputs]`."""
-        features = self.encode(weights, seen)
+        features = self.encode(weights, seen, dtype)
         return self.head(weights, torch.cat([features, *extra], 1) if extra else features, dtype)
 
     def training_pass(
