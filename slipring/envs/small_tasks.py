@@ -104,7 +104,7 @@ class Cue(gymnasium.Env[np.ndarray, Any]):
         return observation, asked * (2.0 * (action == self._cue) - 1), asked, False, {}
 
 
-class BitFlip(gymnasium.Env[dict[str, np.ndarray], Any]):
+class BitFlip(gymnasium.Env[Any, Any]):
     """A task that needs hindsight: flip one bit a step until they match a random goal.
 
     Each step that does not get there pays -1, and chance almost never does.

@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from slipring.compiling.binding import bind
+from slipring.compiling.compiler import compile_calls
 from slipring.compiling.cuda import capture
 from slipring.compiling.verification import Call, verify
 from slipring.data.examples import fill_randomly
@@ -36,7 +39,7 @@ class BoardWeights:
 
 
 class PolicyForward:
-    """The forward pass. Once captured at a few sizes, a batch takes the smallest that fits."""
+    """The forward pass. A batch takes the smallest compiled or captured size that fits it."""
 
     def __init__(
         self,
@@ -50,12 +53,21 @@ class PolicyForward:
             most_rows, policy.requests.nbytes, dtype=torch.uint8, device=device
         )
         self._bind = functools.lru_cache(256)(self._pass_over)
-        self._captured: dict[int, Call] = {}
+        self._fast: dict[int, Call] = {}
 
     def capture(self) -> None:
         """Replay CUDA graphs from now on, unless capturing one fails or it disagrees."""
         sizes = sorted({-(-len(self._batch) // 2**halvings) for halvings in range(5)})
-        tensors, generator = {**self._weights, "requests": self._batch}, np.random.default_rng(0)
+        self._fast = {size: self._checked(capture(self._bind(size)[1]), size) for size in sizes}
+
+    def compile(self, size: int) -> None:
+        """Run compiled code for up to `size` rows, unless compiling fails or it disagrees."""
+        function, tensors = bind(functools.partial(_answer, self._policy), self._arguments(size))
+        (compiled,) = compile_calls([(function, tensors)])
+        self._fast = {size: self._checked(functools.partial(compiled, tensors), size)}
+
+    def _checked(self, call: Call, size: int) -> Call:
+        generator = np.random.default_rng(0)
 
         def randomize() -> None:
             requests = np.zeros(self._batch.shape, np.uint8)
@@ -66,35 +78,39 @@ class PolicyForward:
                 values = generator.random(weight.shape, np.float32) / max(weight.shape, default=1)
                 weight.copy_(torch.as_tensor(values))
 
-        captured = {}
-        for size in sizes:
-            eager = self._pass_over(size)[1]
-            captured[size] = capture(eager)
-            verify(captured[size], eager, tensors, randomize)
-        self._captured = captured
+        verify(call, self._bind(size)[1], {**self._weights, "requests": self._batch}, randomize)
+        return call
 
     def __call__(self, requests: Tensor) -> Tensor:
         """Packed answers to packed requests. The result lasts until the next call."""
-        count = len(requests)
+        count = requests.shape[0]
         rows, run = self._bind(count)
         rows.copy_(requests, non_blocking=True)
-        for size, replay in self._captured.items():
+        for size, call in self._fast.items():
             if size >= count:
-                return replay()[0][:count]
+                return call()[0] if size == count else call()[0][:count]
         return run()[0]
 
-    def _pass_over(self, count: int) -> tuple[Tensor, Call]:
-        """The first `count` rows of the batch, and the pass that reads them."""
-        rows, schema, policy = self._batch[:count], self._schema, self._policy
+    def _arguments(self, count: int) -> dict[str, Any]:
+        """Those of `_answer`, for the first `count` rows of the batch."""
+        rows, schema = self._batch[:count], self._schema
         *views, floats = (column.view(rows) for column in schema.columns)
         leaves, rest = views[: len(schema.leaves)], views[len(schema.leaves) :]
-        action_info = {
-            c.name: view for c, view in zip(schema.layout.action_info, rest, strict=True)
+        return {
+            "weights": dict(self._weights),
+            "leaves": dict(enumerate(leaves)),
+            "action_info": {
+                c.name: v for c, v in zip(schema.layout.action_info, rest, strict=True)
+            },
+            "noise": floats[:, : schema.noise_size],
+            "carry": floats[:, schema.noise_size :],
         }
-        noise, carry = floats[:, : schema.noise_size], floats[:, schema.noise_size :]
 
-        @torch.inference_mode()
-        def run() -> tuple[Tensor]:
-            return (policy.pack(policy(self._weights, leaves, action_info, noise, carry)),)
+    def _pass_over(self, count: int) -> tuple[Tensor, Call]:
+        """The first `count` rows of the batch, and the eager pass that reads them."""
+        run = functools.partial(_answer, self._policy, **self._arguments(count))
+        return self._batch[:count], torch.inference_mode()(run)
 
-        return rows, run
+
+def _answer(policy: PolicySpec, *, leaves: dict[int, Tensor], **others: Any) -> tuple[Tensor]:
+    return (policy.pack(policy(leaves=[*leaves.values()], **others)).contiguous(),)

@@ -1,5 +1,6 @@
 """The inference server: one forward pass for whatever requests are ready."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,9 @@ from slipring.ipc.inference_ring import RequestReader
 from slipring.ipc.records import Notice, Report
 from slipring.policies.spec import PolicySpec
 
+# About how many compiled passes of a small policy take as long as one eager pass.
+EAGER_COST = 4
+
 
 @dataclass(frozen=True, kw_only=True)
 class ServerSpec:
@@ -21,8 +25,8 @@ class ServerSpec:
 
     policy: PolicySpec
     device: str
-    # Whether to replay the forward pass as CUDA graphs.
-    capture: bool
+    # Whether to compile the forward pass, or on a GPU to replay it as CUDA graphs.
+    compile: bool
     # A product's rounding depends on its batch, so a reproducible run serves each slot alone.
     batch_across_slots: bool
 
@@ -59,11 +63,19 @@ class InferenceServer:
         self._forward = PolicyForward(
             spec.policy, self._weights.tensors, sum(channels.envs), spec.device
         )
-        if spec.capture:
-            try:
+        # Fewer waiting slots than this are served one by one.
+        self._least_batched = 2 if spec.batch_across_slots else math.inf
+        try:
+            if spec.compile and self._stream:
                 self._forward.capture()
-            except Exception as error:
-                report(Notice(step_down(error, "Capturing the policy", "it is served eagerly")))
+            elif spec.compile:
+                self._forward.compile(
+                    max(rows.stop - rows.start for rows in channels.inference.rows)
+                )
+                self._least_batched = max(self._least_batched, EAGER_COST)
+        except Exception as error:
+            failed = f"{'Capturing' if self._stream else 'Compiling'} the policy"
+            report(Notice(step_down(error, failed, "it is served eagerly")))
         # The first pass loads libraries, which must not look like a hang later.
         self._forward(torch.zeros(1, spec.policy.requests.nbytes, dtype=torch.uint8))
 
@@ -78,7 +90,7 @@ class InferenceServer:
 
     def _serve(self, pending: list[int]) -> None:
         self._weights.refresh()
-        for slots in [pending] if self._spec.batch_across_slots else [[slot] for slot in pending]:
+        for slots in [pending] if len(pending) >= self._least_batched else [[s] for s in pending]:
             requests = torch.as_tensor(self._slots.requests(slots))
             answers = self._slots.arrays.adopt(self._forward(requests))
             self._slots.answer(slots, answers, self._weights.version or 0)

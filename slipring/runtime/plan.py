@@ -162,7 +162,7 @@ def make_plan(given: Config, resumed: Checkpoint | None = None) -> Plan:
     server = ServerSpec(
         policy=policy,
         device=server_device,
-        capture=compile_update and server_device != "cpu",
+        compile=compile_update,
         batch_across_slots=not reproducible,
     )
     learner = _learner_spec(
