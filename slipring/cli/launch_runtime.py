@@ -62,11 +62,13 @@ def _run(arguments: argparse.Namespace) -> int:
     try:
         with blame(arguments.config, arguments.overrides):
             config = load_run_config(arguments.config, arguments.overrides, resume=arguments.resume)
+            # Collecting garbage among torch's objects would slow its import, and the exit.
+            gc.disable()
             from slipring.runtime import budget, describe, launch, plan
             from slipring.storage import resume
 
-            # Spares every later collection, and a quarter of a second at exit, torch's objects.
             gc.freeze()
+            gc.enable()
             if arguments.dry_run:
                 resumed = resume.resumed_checkpoint(config, resume=arguments.resume)
                 needs = budget.Budget(planned := plan.make_plan(config, resumed))

@@ -59,9 +59,9 @@ class CheckpointSaver:
         updater.restore(state)
         # After a loss the rows have new numbers, so the next save writes them all again.
         self._segments = [] if lost else checkpoint.segments
-        learner.progress.rows_ingested -= min(lost, learner.progress.rows_ingested)
-        if not spans and learner.progress.updates:
+        if not spans and learner.progress.rows_ingested:
             learner.refill()
+        learner.progress.rows_ingested -= min(lost, learner.progress.rows_ingested)
         return True
 
     def save(self) -> Future[None]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import logging
 import multiprocessing
 import os
@@ -21,8 +22,20 @@ from slipring.runtime.worker import Job, WorkerLoop, drive
 DUMP_SIGNAL = signal.SIGUSR2
 
 
-def main(jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path | None) -> None:
+class GcPause:
+    """An argument that stops the garbage collector when it is unpickled.
+
+    The arguments after it import torch, which takes a fifth less time that way.
+    """
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return gc.disable, ()
+
+
+def main(_: object, jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path | None) -> None:
     """Run the first job on the main thread, and any others on threads beside it."""
+    gc.freeze()
+    gc.enable()
     parent = multiprocessing.parent_process()
     assert parent is not None
     die_with(parent.sentinel)

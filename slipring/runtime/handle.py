@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import queue
 import signal
 import threading
@@ -18,6 +19,8 @@ from slipring.storage.run_config import load_run_config
 # A start changes what the whole process passes on to its children, so starts take turns.
 _starting = threading.Lock()
 _live: set["Run"] = set()
+# A forked child has none of their threads to wait for.
+os.register_at_fork(after_in_child=_live.clear)
 
 
 def start(config: Source, overrides: Overrides = (), *, resume: bool = False) -> "Run":

@@ -34,7 +34,7 @@ class Process:
         context = torch.multiprocessing.get_context("spawn")
         # Not a daemon: those cannot have children, and many environments start some.
         self._process = context.Process(
-            target=child.main, args=(jobs, address, epoch, log), name=jobs[0].name
+            target=child.main, args=(child.GcPause(), jobs, address, epoch, log), name=jobs[0].name
         )
         pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
         variables = dict.fromkeys(pools, str(jobs[0].threads))

@@ -63,7 +63,7 @@ def test_an_evaluation_is_drawn_at_the_step_of_its_weights(run_dir, monkeypatch)
     monkeypatch.setattr(board._writer, "add_scalar", lambda name, _, at: steps.update({name: at}))
     board.write({"env_steps": 14_170, "eval_env_steps": 10_424, "eval_return": 1, "q": 1}, [])
     board.close()
-    assert (steps["eval_return"], steps["q"]) == (10_424, 14_170)
+    assert (steps["eval/return"], steps["train/q"]) == (10_424, 14_170)
 
 
 def test_small_returns_keep_their_digits(run_dir, capfd):

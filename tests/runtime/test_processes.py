@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -150,12 +152,16 @@ def test_a_diverging_learner_stops_the_run_and_leaves_the_last_good_checkpoint(r
 )
 def test_no_process_or_memory_outlives_the_launcher(run_dir, tmp_path, number, target):
     (tmp_path / "tmp").mkdir()
-    before, env = set(os.listdir("/dev/shm")), os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    env = os.environ | {"TMPDIR": str(tmp_path / "tmp")}
     # Environments with processes of their own, except where the signal would end those too.
     task = ("counting:vector", {"mode": "NEXT_STEP", "processes": target != "everyone"})
     with Launcher(config(run_dir, *task, **ENDLESS), env=env) as run:
         health, family = run.health(), run.descendants()
         assert not any(process.net_connections("inet") for process in family)
+        # By inode, since other tests use /dev/shm meanwhile. LLVM's OpenMP, which conda's torch
+        # uses, leaves a note there of each process that is killed.
+        maps = "".join(Path(f"/proc/{p.pid}/maps").read_text() for p in (run.process, *family))
+        shared = {int(inode) for inode in re.findall(r"(\d+) +/dev/shm/(?!__KMP_)", maps)}
         if number == signal.SIGKILL:
             os.kill(health["by_name"]["collector-0"]["pid"], signal.SIGSTOP)
         (os.killpg if target == "group" else os.kill)(run.process.pid, number)
@@ -168,8 +174,7 @@ def test_no_process_or_memory_outlives_the_launcher(run_dir, tmp_path, number, t
             assert (summary["status"], summary["rows_lost"]) == ("interrupted", 0)
             assert len(load_replay(run_dir)) == summary["env_steps"]
             assert "Traceback" not in run.console
-    # LLVM's OpenMP, which conda's torch uses, leaves a note there of each process that is killed.
-    assert {name for name in os.listdir("/dev/shm") if not name.startswith("__KMP_")} <= before
+    assert shared.isdisjoint(entry.inode() for entry in os.scandir("/dev/shm"))
     assert not list((tmp_path / "tmp").glob("slipring*"))
 
 

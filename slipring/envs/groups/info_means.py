@@ -72,7 +72,9 @@ class InfoMeans(Sums):
                 found[name] = float(value)
             elif tuple(value.shape) in ((), (count,), (count, 1)):
                 values = arrays.copy(arrays.adopt(value, "float64").reshape(-1))
-                found[name] = values if given is None else arrays.xp.where(given, values, math.nan)
+                if given is not None:
+                    values = arrays.xp.where(arrays.adopt(given), values, math.nan)
+                found[name] = values
 
         if self._all_at_end:
             _visit_all("", {key: value for key, value in info.items() if key != LOG}, keep)
