@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 DOWNLOAD := $(PYTHON) -m pip download --quiet --dest wheels --python-version 3.12 \
 	--only-binary :all: --constraint constraints.txt
+CLUSTER_TESTS := not slow
 CONDA ?= micromamba
 OLDEST := .venv-oldest
 LOWEST := grep -oP '"\K[\w-]+(\[\w+\])?>=[\d.]+' pyproject.toml | sed -E 's/(\[.*\])?>=(.*)/==\2.*/'
@@ -27,7 +28,8 @@ test: setup
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 slow-test: setup
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'slow and not cluster'
+	$(MAKE) cluster-test CLUSTER_TESTS=slow
 
 # The tests, on the oldest release series of each package that pyproject.toml allows. torch comes from
 # conda-forge, which has builds without CUDA.
@@ -39,7 +41,7 @@ oldest-test:
 	$(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal
 
 cluster-test: setup ip
-	$(ISOLATED) $(BIN)/pytest -m cluster tests/cluster
+	$(ISOLATED) $(BIN)/pytest -m 'cluster and $(CLUSTER_TESTS)' tests/cluster
 
 cluster-bench: setup ip
 	$(ISOLATED) $(BIN)/python -m benchmarks.cluster

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parent.parent
 
@@ -118,3 +119,8 @@ class Launcher:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+
+
+def slow(*values):
+    """A case that CI leaves to `make slow-test`, since a like one runs there."""
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -32,6 +32,7 @@ def collecting(health):
     }
 
 
+@pytest.mark.slow
 def test_pendulum_learns(run_dir, network):
     keys = {
         "hidden_sizes": [64, 64],
@@ -50,21 +51,16 @@ def test_pendulum_learns(run_dir, network):
     assert len(load_replay(run_dir)) == summary["env_steps"]
 
 
-def test_nodes_follow_a_curriculum(run_dir, network):
-    tree = config(run_dir, "tunable:Tunable", address=ADDRESS, total_steps=600)
-    with Launcher(tree, "env.curriculum.level={0: 0, 1000: 1000}", env=network.env) as run:
-        run.finish(seconds=120)
-    rewards = load_replay(run_dir).reward
-    assert rewards[0] == 0 and 550 < rewards[-1] < 600
-
-
-def test_recurrent_appo_trains_on_whole_rollouts_from_nodes(run_dir, network):
+def test_recurrent_appo_trains_on_whole_rollouts_from_nodes_that_follow_a_curriculum(
+    run_dir, network
+):
     keys = {"name": "appo", "memory": "gru", "sequence_length": 5, "num_envs": 8}
-    tree = config(run_dir, address=ADDRESS, total_steps=800, **keys)
-    with Launcher(tree, env=network.env) as run:
+    tree = config(run_dir, "tunable:Tunable", address=ADDRESS, total_steps=800, **keys)
+    with Launcher(tree, "env.curriculum.level={0: 0, 1000: 1000}", env=network.env) as run:
         summary = run.finish(seconds=120)
     assert (summary["updates"], summary["updates_skipped"], summary["rows_lost"]) == (40, 0, 0)
     assert summary["rows_ingested"] == 800 and "on 2 nodes" in run.console
+    assert load_replay(run_dir).reward[-80:].tolist() == [pytest.approx(720)] * 80
 
 
 def test_a_killed_relay_is_replaced_and_its_rows_in_flight_are_counted(run_dir, network):

@@ -6,7 +6,7 @@ from slipring import ConfigError, launch
 from slipring.configs.loader import load_config
 from slipring.runtime.budget import CUDA_CONTEXT, Budget
 from slipring.runtime.plan import make_plan
-from tests.runs import config
+from tests.runs import config, slow
 from tests.simulated_cuda import simulated
 
 pytestmark = pytest.mark.simulated_cuda
@@ -15,10 +15,10 @@ pytestmark = pytest.mark.simulated_cuda
 @pytest.mark.parametrize(
     ("env_device", "keys", "count"),
     [
-        ("cpu", {"eval_interval": 100}, 1),
+        slow("cpu", {"eval_interval": 100}, 1),
         ("cpu", {"collector_tensor_device": "cuda", "inference_host": "process"}, 5),
-        ("cuda", {"device": "cpu", "eval_interval": 100}, 3),
-        ("cuda", {"collector_tensor_device": "cpu", "allow_cpu_carrier": True}, 3),
+        slow("cuda", {"device": "cpu", "eval_interval": 100}, 3),
+        slow("cuda", {"collector_tensor_device": "cpu", "allow_cpu_carrier": True}, 3),
         ("cuda", {"mode": "serial"}, 1),
     ],
 )

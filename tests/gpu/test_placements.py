@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from slipring import load_replay
-from tests.runs import Launcher
+from tests.runs import Launcher, slow
 
 ENVS = 16
 ON_GPU = ["env.backend=tensor", "env.device=cuda"]
@@ -45,7 +45,7 @@ def check_physics(batch):
     assert 0 < len(ends) <= 2 * ENVS
 
 
-@pytest.mark.parametrize("placement", PLACEMENTS)
+@pytest.mark.parametrize("placement", [*[*PLACEMENTS][:3], *map(slow, [*PLACEMENTS][3:])])
 def test_sac_learns_pendulum_from_exact_rows_through_a_killed_collector(run_dir, kind, placement):
     algo = {"num_envs": ENVS, "batch_size": 128, "updates_per_step": 4, "hidden_sizes": [64, 64]}
     algo |= {"learning_rate": 4e-3, "gamma": 0.97, "tau": 0.05}

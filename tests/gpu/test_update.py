@@ -11,7 +11,7 @@ from slipring.learner.replay import Shard
 from slipring.storage import checkpoints, recovery
 from tests.counting import check_rows
 from tests.parts import UPDATES, Parts, filled_updater, random_rows
-from tests.runs import config
+from tests.runs import config, slow
 from tests.simulated_cuda import simulated
 
 
@@ -47,6 +47,7 @@ def test_a_captured_step_that_is_not_finite_changes_nothing(run_dir, gpu):
     assert updater.read_metrics()[1:] == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(run_dir, gpu):
     def train(total, device, **keys):
         keys |= {"actor_interval": 2, "updates_per_step": 2, "prioritized": True}
@@ -78,7 +79,7 @@ def repeated(folder, name, **keys):
     return checkpoint.state(), rows, summary["mean_return"]
 
 
-@pytest.mark.parametrize("name", REPEATED)
+@pytest.mark.parametrize("name", [slow("pinned rings"), "CUDA rings"])
 def test_deterministic_equals_serial_bit_for_bit(tmp_path, gpu, monkeypatch, name):
     runs = []
     for mode in ("deterministic", "serial"):

@@ -9,7 +9,7 @@ from slipring import launch, load_policy, load_replay
 from slipring.compiling import builder, compiler
 from slipring.compiling.builder import trace
 from tests.parts import UPDATES, filled_updater
-from tests.runs import Launcher, config
+from tests.runs import Launcher, config, slow
 
 KEYS = {"normalize_observations": True, "critic_obs_groups": ["robot", "pixels"]}
 KEYS |= {"actor_obs_groups": ["robot"], "hidden_sizes": [16, 16]}
@@ -25,7 +25,7 @@ def make_updater(run_dir, task="tasks:Ramp", **keys):
 @pytest.mark.parametrize(
     ("keys", "tolerance"),
     [
-        ({"precision": "fp32"}, 1e-5),
+        slow({"precision": "fp32"}, 1e-5),
         (BF16, 4e-3),
         pytest.param(
             {"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False},
@@ -52,10 +52,10 @@ def test_the_compiled_update_matches_the_eager_one(run_dir, keys, tolerance):
     ("name", "as_on_a_gpu"),
     [
         ("sac", False),
-        ("td3", False),
+        slow("td3", False),
         ("dqn", True),
-        pytest.param("sac", True, marks=pytest.mark.slow),
-        pytest.param("td3", True, marks=pytest.mark.slow),
+        slow("sac", True),
+        slow("td3", True),
     ],
 )
 def test_the_guarded_update_goes_through_inductor(run_dir, monkeypatch, name, as_on_a_gpu):
@@ -91,6 +91,7 @@ def test_a_miscompiled_update_is_not_used(run_dir, monkeypatch):
     assert updater.form == "eager" and updater.state["adam.m.log_temperature"] != 0
 
 
+@pytest.mark.slow
 def test_a_library_built_for_several_threads_is_right_with_one(run_dir):
     """It also returns an old tensor, which must keep its old value."""
     keys = {"name": KEEPS_OLD, "hidden_sizes": [256, 256], "precision": "fp32"}

@@ -6,7 +6,7 @@ import pytest
 
 from slipring import launch, load_replay
 from tests.counting import check_rows
-from tests.runs import config
+from tests.runs import config, slow
 
 SETTINGS = {
     "inference_slot_capacity": (1, 16),
@@ -26,7 +26,7 @@ def check_delivery(run_dir, n_step=1, **keys):
     assert (summary["updates"], summary["rows_lost"], summary["restarts"]) == (40, 0, 0)
 
 
-@pytest.mark.parametrize("collectors", range(1, 9))
+@pytest.mark.parametrize("collectors", [1, 8, *map(slow, range(2, 8))])
 @pytest.mark.parametrize("corner", [CORNERS[0], CORNERS[-1]], ids=["minima", "maxima"])
 def test_across_processes(run_dir, collectors, corner):
     check_delivery(run_dir, num_collectors=collectors, **corner)

@@ -9,7 +9,7 @@ import torch
 from slipring import launch
 from slipring.storage import checkpoints
 from tests import counting
-from tests.runs import Launcher, config
+from tests.runs import Launcher, config, slow
 
 
 def final_state(run_dir):
@@ -20,9 +20,9 @@ def final_state(run_dir):
     "keys",
     [
         {"num_collectors": 3, "num_envs": 8, "n_step": 3, "inference_slot_capacity": 2},
-        {"num_collectors": 2, "replay_ingress_depth": 1, "inference_host": "thread"},
+        slow({"num_collectors": 2, "replay_ingress_depth": 1, "inference_host": "thread"}),
         # Enough work for several learner threads.
-        {"hidden_sizes": [256, 256], "batch_size": 64, "total_steps": 300},
+        slow({"hidden_sizes": [256, 256], "batch_size": 64, "total_steps": 300}),
     ],
 )
 def test_deterministic_equals_serial_however_it_is_scheduled(tmp_path, keys):
@@ -57,7 +57,7 @@ def test_serial_steps_environments_in_the_calling_process(run_dir, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("mode", ["serial", "async"])
+@pytest.mark.parametrize("mode", [slow("serial"), "async"])
 def test_a_run_learns_and_stops_at_its_return(run_dir, mode):
     keys = {"learning_rate": 0.01, "initial_temperature": 0.05, "total_steps": 20_000}
     summary = launch(config(run_dir, "tasks:Echo", mode=mode, stop_at_return=4, **keys))

@@ -16,7 +16,7 @@ from slipring import ConfigError, launch, load_replay
 from slipring.runtime.restarts import RestartPolicy
 from slipring.storage import checkpoints
 from tests.counting import check_rows
-from tests.runs import Launcher, config, is_alive, wait_for
+from tests.runs import Launcher, config, is_alive, slow, wait_for
 
 ENDLESS = {"total_steps": 10**9, "num_collectors": 2}
 
@@ -52,7 +52,7 @@ def test_a_hung_collector_and_one_killed_in_mid_write_are_named_and_replaced(run
     assert len(first.unique(dim=0)) == 8 and len(batch) == summary["rows_ingested"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("number", [slow(signal.SIGKILL), signal.SIGSTOP])
 def test_the_server_is_replaced_at_no_cost(run_dir, number):
     with Launcher(config(run_dir, **ENDLESS)) as run:
         os.kill(run.health()["by_name"]["inference"]["pid"], number)
@@ -97,6 +97,7 @@ def test_a_server_thread_that_waits_for_a_slow_learner_to_start_is_not_hung(run_
     assert (summary["restarts"], summary["updates"]) == (0, 40)
 
 
+@pytest.mark.slow
 def test_a_slow_build_and_back_pressure_are_not_hangs(run_dir):
     keys = {"hang_timeout_s": 2, "num_envs": 1, "updates_per_step": 500, "total_steps": 52}
     summary = launch(config(run_dir, "tasks:Faulty", {"build_s": 6}, **keys))
@@ -121,7 +122,7 @@ def test_restarts_back_off_and_the_budget_comes_back_with_time():
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("quit", "SystemExit: the gearbox jammed \\x1b[2J"), ("exit", "exited with code 0")],
+    [("quit", "SystemExit: the gearbox jammed \\x1b[2J"), slow("exit", "exited with code 0")],
 )
 def test_a_crash_loop_ends_the_run_with_its_first_cause_and_keeps_the_data(run_dir, fault, words):
     tree = config(run_dir, "tasks:Faulty", {"faults": [fault]}, total_steps=10**9, max_restarts=2)
@@ -145,7 +146,7 @@ def test_a_diverging_learner_stops_the_run_and_leaves_the_last_good_checkpoint(r
     ("number", "target"),
     [
         (signal.SIGINT, "group"),
-        (signal.SIGTERM, "launcher"),
+        slow(signal.SIGTERM, "launcher"),
         (signal.SIGTERM, "everyone"),
         (signal.SIGKILL, "launcher"),
     ],
@@ -208,6 +209,7 @@ def test_ctrl_z_pauses_every_process_and_none_is_taken_for_hung(run_dir):
         assert interrupt(run)["restarts"] == 0
 
 
+@pytest.mark.slow
 def test_few_descriptors_and_a_small_dev_shm_are_enough(run_dir):
     script = "mount -t tmpfs -o size=64m none /dev/shm"
     prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
@@ -236,6 +238,7 @@ def test_few_descriptors_and_a_small_dev_shm_are_enough(run_dir):
         assert budget["the ingress"] > 64 * 2**20 and interrupt(run)["restarts"] == 3
 
 
+@pytest.mark.slow
 def test_thread_pools_fit_the_allowed_cores(run_dir):
     core = min(os.sched_getaffinity(0))
     tree = config(
@@ -248,7 +251,7 @@ def test_thread_pools_fit_the_allowed_cores(run_dir):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-@pytest.mark.parametrize("mode", ["deterministic", "serial"])
+@pytest.mark.parametrize("mode", ["deterministic", slow("serial")])
 def test_on_two_cores_each_update_thread_has_its_own_but_not_in_the_users_process(run_dir, mode):
     cores = sorted(os.sched_getaffinity(0))[:2]
     keys = {"hidden_sizes": [256, 256], "batch_size": 256, "updates_per_step": 4, "mode": mode}
@@ -305,7 +308,7 @@ def test_slow_resets_are_named_and_waited_for_while_the_others_go_on(run_dir, tm
 
 @pytest.mark.parametrize(
     ("mode", "number"),
-    [("async", signal.SIGTERM), ("async", signal.SIGKILL), ("serial", signal.SIGTERM)],
+    [slow("async", signal.SIGTERM), ("async", signal.SIGKILL), ("serial", signal.SIGTERM)],
 )
 def test_an_environments_detached_helper_ends_with_its_collector(run_dir, tmp_path, mode, number):
     def helpers():

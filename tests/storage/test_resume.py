@@ -13,7 +13,7 @@ from slipring.cli.launch_runtime import main
 from slipring.storage import checkpoints
 from tests.counting import check_rows
 from tests.parts import Parts, exhaust
-from tests.runs import Launcher, assert_steps_add_up, config, wait_for
+from tests.runs import Launcher, assert_steps_add_up, config, slow, wait_for
 
 
 def grow(run_dir, *totals, **keys):
@@ -56,7 +56,7 @@ def test_the_next_update_after_a_resume_equals_the_uninterrupted_one(
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [slow(signal.SIGTERM), signal.SIGKILL])
 def test_the_same_command_continues_with_one_unbroken_curve(run_dir, number):
     keys = {"total_steps": 4000, "checkpoint_interval_s": 1.5, "n_step": 2}
     tree = config(run_dir, kwargs={"step_s": 0.001}, **keys)
