@@ -78,6 +78,7 @@ def test_a_killed_relay_is_replaced_and_its_rows_in_flight_are_counted(run_dir, 
     assert 8 * LEAD <= summary["rows_lost"] <= 2 * 8 * LEAD
 
 
+@pytest.mark.slow
 def test_rows_arrive_once_as_nodes_die_are_cut_off_and_freeze(run_dir, network):
     keys = {"total_steps": 10**9, "n_step": 2, "replay_capacity": 10**6, "num_envs": 8}
     tree = config(run_dir, kwargs={"step_s": 0.002}, address=ADDRESS, **keys)

@@ -25,6 +25,7 @@ PLACEMENTS = {
     ],
     "CUDA env, CPU learner": [*ON_GPU, "training.device=cpu", "training.compile=false"],
 }
+IN_CI = ("host env, pinned rings", "CUDA env, CUDA rings")
 
 
 def check_physics(batch):
@@ -45,7 +46,9 @@ def check_physics(batch):
     assert 0 < len(ends) <= 2 * ENVS
 
 
-@pytest.mark.parametrize("placement", [*[*PLACEMENTS][:3], *map(slow, [*PLACEMENTS][3:])])
+@pytest.mark.parametrize(
+    "placement", [name if name in IN_CI else slow(name) for name in PLACEMENTS]
+)
 def test_sac_learns_pendulum_from_exact_rows_through_a_killed_collector(run_dir, kind, placement):
     algo = {"num_envs": ENVS, "batch_size": 128, "updates_per_step": 4, "hidden_sizes": [64, 64]}
     algo |= {"learning_rate": 4e-3, "gamma": 0.97, "tau": 0.05}

@@ -13,7 +13,7 @@ from slipring.ipc.arena import SharingError
 from slipring.ipc.device_memory import DeviceMemory
 from tests import counting
 from tests.parts import Parts, exhaust
-from tests.runs import Launcher, assert_steps_add_up, config, slow
+from tests.runs import Launcher, assert_steps_add_up, config
 from tests.simulated_cuda import simulated
 
 
@@ -89,7 +89,8 @@ def test_a_step_reads_one_flag_from_the_gpu(run_dir, monkeypatch):
         assert parts.channels.ingress[0].counts().rows_published == 52 and len(reads) == 12
 
 
-@pytest.mark.parametrize("name", [slow("collector-1"), slow("inference"), "learner"])
+@pytest.mark.parametrize("name", ["collector-1", "inference", "learner"])
+@pytest.mark.slow
 def test_a_killed_process_holds_up_no_other(run_dir, kind, name):
     keys = {"total_steps": 10**9, "num_collectors": 2, "inference_host": "process", "n_step": 2}
     program = "tests.simulated_cuda" if kind == "simulated" else "slipring.cli.launch_runtime"

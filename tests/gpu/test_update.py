@@ -11,7 +11,7 @@ from slipring.learner.replay import Shard
 from slipring.storage import checkpoints, recovery
 from tests.counting import check_rows
 from tests.parts import UPDATES, Parts, filled_updater, random_rows
-from tests.runs import config, slow
+from tests.runs import config
 from tests.simulated_cuda import simulated
 
 
@@ -79,7 +79,8 @@ def repeated(folder, name, **keys):
     return checkpoint.state(), rows, summary["mean_return"]
 
 
-@pytest.mark.parametrize("name", [slow("pinned rings"), "CUDA rings"])
+@pytest.mark.parametrize("name", REPEATED)
+@pytest.mark.slow
 def test_deterministic_equals_serial_bit_for_bit(tmp_path, gpu, monkeypatch, name):
     runs = []
     for mode in ("deterministic", "serial"):

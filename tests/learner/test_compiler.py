@@ -169,6 +169,7 @@ def test_the_cache_key_follows_the_computation_and_the_processor(run_dir, monkey
     assert len({*keys, key()}) == 7
 
 
+@pytest.mark.slow
 def test_a_compiled_run_is_cached_and_resumes_eagerly_and_back(run_dir):
     def resume(steps, **keys):
         return launch(config(run_dir, "tasks:Ramp", **KEYS, total_steps=steps, **keys), resume=True)
@@ -188,7 +189,9 @@ def test_a_compiled_run_is_cached_and_resumes_eagerly_and_back(run_dir):
     assert eager.std() > 0.01
 
 
-@pytest.mark.parametrize(("cxx", "words"), [("absent", r"No C++ compiler"), ("false", "eagerly")])
+@pytest.mark.parametrize(
+    ("cxx", "words"), [("absent", r"No C++ compiler"), slow("false", "eagerly")]
+)
 def test_without_a_working_compiler_the_update_runs_eagerly(run_dir, cxx, words):
     with Launcher(config(run_dir, compile="auto"), env=os.environ | {"CXX": cxx}) as run:
         assert run.finish()["updates"] == 40
