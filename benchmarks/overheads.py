@@ -15,6 +15,7 @@ import torch
 from benchmarks.report import parser, report
 from benchmarks.whole_run import WORKLOADS, warm
 from slipring.envs import tensor_tasks
+from slipring.health.files import read_json
 
 LAUNCH = [sys.executable, "-m", "slipring.cli.launch_runtime", "--config"]
 
@@ -81,7 +82,9 @@ def reports():
             run = psutil.Popen(
                 [*LAUNCH, workload.preset, *workload.overrides, *keys], stderr=subprocess.DEVNULL
             )
-            time.sleep(7)
+            while not (read_json(Path(folder), "health.json") or {}).get("updates"):
+                assert run.poll() is None, "the run ended before its first update"
+                time.sleep(0.5)
             if steady:
                 family = [run, *run.children()]
                 before = [sum(p.cpu_times()[:2]) for p in family]
