@@ -16,7 +16,7 @@ from slipring.policies.distributions import ActionDistribution
 from slipring.tools.evaluate_run import evaluate
 from slipring.tools.export import export
 from tests.algorithms.references import as_module, assert_same, random_batch, start
-from tests.runs import config
+from tests.runs import config, slow
 
 STEP = st.tuples(st.floats(-9, 9), st.floats(0.1, 3), st.sampled_from([1, 1, 1, 2, 2**50]))
 
@@ -128,7 +128,7 @@ def test_the_adaptive_rate_follows_the_kl():
     assert factors == pytest.approx([1, 1.5, 1, 1 / 1.5])
 
 
-@pytest.mark.parametrize("memory", [pytest.param(None, marks=pytest.mark.slow), "lstm"])
+@pytest.mark.parametrize("memory", [slow(None), "lstm"])
 def test_the_first_ratio_is_one_in_bf16_and_with_moving_normalisers(run_dir, memory):
     keys = {"epochs": 1, "minibatches": 1, "rollout_steps": 128, "total_steps": 1536}
     keys |= {"hidden_sizes": [64, 64], "precision": "bf16", "compile": memory is None}

@@ -27,11 +27,7 @@ def make_updater(run_dir, task="tasks:Ramp", **keys):
     [
         slow({"precision": "fp32"}, 1e-5),
         (BF16, 4e-3),
-        pytest.param(
-            {"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False},
-            1e-5,
-            marks=pytest.mark.slow,
-        ),
+        slow({"task": "tasks:Shop", "prioritized": True, "heads": 2, "dueling": False}, 1e-5),
     ],
     ids=["sac", "bf16", "prioritised dqn"],
 )
