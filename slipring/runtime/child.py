@@ -18,7 +18,7 @@ from slipring.ipc.control import Outbox
 from slipring.ipc.linux import STOP_SIGNALS, Descriptor, die_with, keep_freed_memory
 from slipring.runtime.worker import Job, WorkerLoop, drive
 
-# Makes a child write its Python stacks to its log.
+# Makes a child write its Python stacks to its log, and then ends it.
 DUMP_SIGNAL = signal.SIGUSR2
 
 
@@ -51,7 +51,7 @@ def main(_: object, jobs: Sequence[Job], address: Descriptor, epoch: int, log: P
             os.dup2(file.fileno(), stream)
     sys.stdout = sys.stderr
     faulthandler.enable()
-    faulthandler.register(DUMP_SIGNAL)
+    faulthandler.register(DUMP_SIGNAL, chain=True)
     keep_freed_memory()
 
     # Workers are built one at a time, and before any runs: capturing a CUDA graph needs that.

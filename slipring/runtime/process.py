@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import time
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import resource_tracker
@@ -21,6 +20,8 @@ from slipring.runtime.worker import Job
 # How long an idle OpenMP thread spins before it sleeps: past the gaps within an update, and far
 # short of the default's milliseconds, which a waiting thread would take from a collector.
 SPIN_COUNT = 10_000
+# How long a hung process may take to write its stacks. On a busy machine it must wait for a core.
+DUMP_S = 2.0
 # A spawn changes this process's variables for a moment, and several runs may share the process.
 _spawning = threading.Lock()
 
@@ -61,9 +62,10 @@ class Process:
             os.killpg(self.pid, number)
 
     def dump_stacks(self) -> None:
+        """Have it write its stacks to its log and exit."""
         if self.exit_code is None:
             os.kill(self.pid, child.DUMP_SIGNAL)
-            time.sleep(0.05)
+            self._process.join(DUMP_S)
 
     def end(self) -> None:
         """Kill whatever is left, and wait until it can write to shared memory no more."""
