@@ -5,6 +5,7 @@ carry all night.
 """
 
 import fcntl
+import gc
 import os
 import tempfile
 import zlib
@@ -27,6 +28,8 @@ COMMON_OPTIONS: dict[str, Any] = {
 _OPTIONS = COMMON_OPTIONS | {
     # One graph gains nothing from a pool of compiler processes.
     "compile_threads": 1,
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+    "aot_inductor.enable_line_tables": False,
     # Take the processor's word for its vector instructions. Trial builds of each set take seconds.
     "cpp.vec_isa_ok": True,
     # Precompiled headers cost a first build 7 s, and would save each later one only 3.
@@ -76,6 +79,8 @@ def _checksum(library: Path) -> bytes:
 
 
 def _build(function: Function, tensors: Sequence[Tensor], threads: int, library: Path) -> None:
+    # The process ends with the build, which makes little garbage and many objects.
+    gc.disable()
     torch.set_num_threads(threads)
     # Inductor writes the thread count into the code unless it equals this, and a learner may want
     # fewer. Its `dynamic_threads` option would put a barrier around even the smallest loop.

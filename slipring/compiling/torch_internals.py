@@ -4,12 +4,14 @@ Each is looked up when it is needed. Where a version of torch lacks one, the run
 way and says so: these functions warn, or raise `MissingInternalError` to a caller that steps down.
 """
 
+import contextlib
 import ctypes
 import pkgutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -39,7 +41,37 @@ def build_library(graph: Any, tensors: Sequence[Tensor], options: Mapping[str, A
         # Inductor looks up a collective's group by name. The library finds the real one as it runs.
         store = _find("torch.testing._internal.distributed.fake_pg:FakeStore")()
         torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
+    _mend_inductor()
     return str(_find("torch._inductor:aot_compile")(graph, tuple(tensors), options=options))
+
+
+def _mend_inductor() -> None:
+    """Change two things in the compiler, for the rest of the process. Neither is essential."""
+    with contextlib.suppress(MissingInternalError):
+        body, read = (
+            _find(f"torch._inductor.loop_body:LoopBody{n}") for n in ("", ".get_read_expr")
+        )
+
+        def read_if_any(self: Any, buffer: str) -> Any:
+            # Fusing outer loops asks each user of a buffer how it reads it, and fails on one that
+            # is only ordered after it.
+            with contextlib.suppress(KeyError):
+                return read(self, buffer)
+
+        body.get_read_expr = read_if_any
+    with contextlib.suppress(MissingInternalError):
+        name, current = (
+            "torch._inductor.codegen.cpp_wrapper_cpu:CppWrapperCpu",
+            _find("torch._inductor.virtualized:V"),
+        )
+        wrapper, checks = _find(name), _find(f"{name}.generate_input_output_runtime_checks")
+
+        def no_checks(self: Any) -> None:
+            # A function for each input, which only a debugging variable calls, is most of the C++.
+            with mock.patch.object(current.graph, "graph_inputs", {}):
+                checks(self)
+
+        wrapper.generate_input_output_runtime_checks = no_checks
 
 
 def load_library(path: Path) -> Callable[[list[Tensor]], Sequence[Tensor]]:
