@@ -28,7 +28,8 @@ COMMON_OPTIONS: dict[str, Any] = {
 _OPTIONS = COMMON_OPTIONS | {
     # One graph gains nothing from a pool of compiler processes.
     "compile_threads": 1,
-    "aot_inductor.compile_wrapper_opt_level": "O0",
+    # The wrapper runs as fast as at O1, and builds in a quarter less time. O0 slows small updates.
+    "aot_inductor.compile_wrapper_opt_level": "Og",
     "aot_inductor.enable_line_tables": False,
     # Take the processor's word for its vector instructions. Trial builds of each set take seconds.
     "cpp.vec_isa_ok": True,
