@@ -7,7 +7,7 @@ from slipring.algorithms.algorithm import Algorithm, Update
 from slipring.algorithms.dqn import Dqn
 from slipring.algorithms.on_policy import OnPolicyAlgorithm
 from slipring.algorithms.ppo import Appo, Ppo
-from slipring.algorithms.sac import Sac
+from slipring.algorithms.sac import FlashSac, Sac
 from slipring.algorithms.targets import follow, initial_targets, with_targets
 from slipring.algorithms.td3 import Td3
 from slipring.configs import AlgoConfig, ConfigError
@@ -24,6 +24,7 @@ __all__ = [
     "Answer",
     "Appo",
     "Dqn",
+    "FlashSac",
     "Network",
     "OnPolicyAlgorithm",
     "Ppo",
@@ -40,6 +41,7 @@ __all__ = [
 
 _BUILT_IN: dict[str, type[Algorithm]] = {
     "sac": Sac,
+    "flashsac": FlashSac,
     "td3": Td3,
     "dqn": Dqn,
     "ppo": Ppo,

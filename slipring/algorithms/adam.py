@@ -8,6 +8,7 @@ from torch import Tensor
 from slipring.configs.schema import AdamConfig
 from slipring.data.tensors import Tensors
 from slipring.policies.averaging import average
+from slipring.policies.batch_norm import FIXED
 
 EPSILON = 1e-8
 # Far too small to move a weight. Without it the moments of dead units decay into denormal numbers,
@@ -34,8 +35,13 @@ class Adam:
         decay: bool = True,
         also: Sequence[str] = (),
         rate: str = "learning_rate",
+        constrain: Callable[[Tensors], Tensors] = dict,
     ) -> None:
-        """It `also` trains those of further prefixes. `rate` names its learning rate."""
+        """It `also` trains those of further prefixes. `rate` names its learning rate.
+
+        `constrain` corrects the weights after each step, as a network's `head.constrain` does.
+        """
+        self._constrain = constrain
         self._prefixes, self._rate = tuple(f"{name}." for name in (prefix, *also)), rate
         self._clips = gradient_limit(config) > 0
         self._prefix, self._betas = prefix, config.adam_betas
@@ -55,7 +61,8 @@ class Adam:
         """One step on `loss`, which maps a state to a scalar and named auxiliary outputs.
 
         Returns the tensors that change, the loss and the outputs. Among several learners, one
-        collective averages the gradients, the loss and the outputs that are scalars.
+        collective averages the gradients, the loss and the outputs that are scalars. Outputs that
+        are a network's running statistics go among the tensors that change.
         """
         weights = {name: w.detach().requires_grad_() for name, w in self._own(state).items()}
         with torch.enable_grad():
@@ -70,7 +77,8 @@ class Adam:
             norm = torch.stack([mean.square().sum() for mean in means]).sum().sqrt()
             scale = (state["max_grad_norm"] / (norm + 1e-6)).clamp(max=1)
             means = [mean * scale for mean in means]
-        return self.step(dict(zip(weights, means, strict=True)), state), value, aux
+        kept = {name: aux.pop(name) for name in list(aux) if name.startswith(FIXED)}
+        return self.step(dict(zip(weights, means, strict=True)), state) | kept, value, aux
 
     def step(self, gradients: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> Tensors:
         """The tensors that change for these gradients, which all learners must agree on."""
@@ -86,7 +94,7 @@ class Adam:
             if self._decay:
                 weight = weight * (1 - state[self._rate] * self._decay)
             changed[name] = weight - rate * m / (v.sqrt() + epsilon)
-        return changed
+        return self._constrain(changed)
 
     def _own(self, state: Mapping[str, Tensor]) -> Tensors:
         return {k: v for k, v in state.items() if f"{k}.".startswith(self._prefixes)}

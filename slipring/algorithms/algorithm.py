@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+import slipring.algorithms.reward_normalizer as reward_normalizer
 from slipring.algorithms.adam import gradient_limit
 from slipring.algorithms.recurrence import CARRY, SERIAL, recall
 from slipring.configs import AlgoConfig
@@ -90,6 +91,19 @@ class Algorithm(abc.ABC):
             self.carry_size = self.recurrent.carry_size
             self.fields += tuple(field for field in (SERIAL, CARRY) if field not in self.fields)
 
+    def use_reward_normalizer(self) -> None:
+        """Take up `algo.normalize_rewards`, if it is set. Updates must then use `scaled`."""
+        if self.config.normalize_rewards:
+            self.fields += (reward_normalizer.RUNNING_RETURN,)
+
+    @property
+    def _normalizes_rewards(self) -> bool:
+        return reward_normalizer.RUNNING_RETURN in self.fields
+
+    def scaled(self, state: Mapping[str, Tensor], rewards: Tensor) -> Tensor:
+        """Rewards or returns in the units of its values."""
+        return rewards * reward_normalizer.factor(state) if self._normalizes_rewards else rewards
+
     @property
     def burn_in(self) -> int:
         """The rows at the start of each sequence of a batch that only warm the memory up."""
@@ -133,9 +147,17 @@ class Algorithm(abc.ABC):
         interval = self.config.actor_interval
         return (*[other] * ((auto if isinstance(interval, str) else interval) - 1), self.update)
 
+    def counters(self) -> Tensors:
+        """The first values of what `advance` changes, apart from the networks' own."""
+        rewards = reward_normalizer.initial() if self._normalizes_rewards else {}
+        return {"step": torch.tensor(0)} | rewards
+
     def advance(self, state: Tensors, batch: Batch) -> Tensors:
-        """What every update changes first: the count in `step`, and the networks' normalisers."""
+        """What every update changes first: the count in `step`, and the normalisers."""
         changed = {"step": state["step"] + 1}
+        if self._normalizes_rewards:
+            returns = batch.extras[reward_normalizer.RUNNING_RETURN.name]
+            changed |= reward_normalizer.observe(state, returns, batch.reward, changed["step"])
         for network in self.every_network():
             changed |= network.observe(state, batch.state, changed["step"])
         return changed

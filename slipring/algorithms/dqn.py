@@ -37,6 +37,7 @@ class Dqn(Algorithm):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.use_memory()
+        self.use_reward_normalizer()
         config, self.count = self.config, self.actions.count
         # A score for each action, and a draw against epsilon; then each episode's acting head.
         self.act_noise, self.episode_noise = self.count + 1, int(config.heads > 1)
@@ -58,7 +59,7 @@ class Dqn(Algorithm):
 
     def initial_state(self, generator: torch.Generator) -> Tensors:
         epsilon = 1.0 if self.config.epsilon_steps else self.config.epsilon
-        state = {"step": torch.tensor(0), "epsilon": torch.tensor(epsilon)}
+        state = self.counters() | {"epsilon": torch.tensor(epsilon)}
         for network in self.every_network():
             state |= network.initial(generator)
         return state | self.adam.initial(state) | initial_targets(state, "q")
@@ -116,7 +117,7 @@ class Dqn(Algorithm):
 
     def _td_target(self, state: Tensors, batch: Batch) -> Tensor:
         if self.config.target == "monte_carlo":
-            return batch.cum_reward
+            return self.scaled(state, batch.cum_reward)
         unavailable = batch.next_unavailable_actions_mask
         next_inputs = batch.next_state, unavailable, batch.next_available_actions
         values = self._trained(with_targets(state), *next_inputs)
@@ -126,7 +127,7 @@ class Dqn(Algorithm):
         if self.config.target == "sarsa":
             # After a truncation no action was taken, so the best one stands in.
             action = torch.where(batch.truncated[:, None], action, batch.next_action)
-        return batch.reward + discount(state, batch) * _pick(values, action)
+        return self.scaled(state, batch.reward) + discount(state, batch) * _pick(values, action)
 
     def _trained(self, weights: Tensors, every: Tensor, *action_info: Tensor | None) -> Tensor:
         return self._q(weights, self.networks[0].select(every), *action_info, dtype=self.dtype)

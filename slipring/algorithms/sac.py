@@ -17,6 +17,9 @@ from slipring.data.tensors import Tensors
 from slipring.policies.network import Network
 
 LOG_STD_RANGE = (-20.0, 2.0)
+FLASH_LOG_STD_RANGE = (-10.0, 2.0)
+# FlashSAC aims at the entropy of a Gaussian with this standard deviation.
+FLASH_TARGET_STD = 0.15
 
 
 class Sac(Algorithm):
@@ -27,12 +30,13 @@ class Sac(Algorithm):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.use_memory()
+        self.use_reward_normalizer()
         config, size = self.config, self.actions.size
         self.act_noise, self.update_noise = size, 2 * size
         self.actor = Network("actor", config, self.layout, outputs=2 * size)
         self.critic = TwinCritic("critic", self)
         self.networks = [self.actor, self.critic.network]
-        self.actor_adam = Adam("actor", config)
+        self.actor_adam = Adam("actor", config, constrain=self.actor.head.constrain)
         self.temperature_adam = Adam("log_temperature", config, decay=False)
         self.constraint = None if config.cost_budget is None else Constraint(self)
         if self.constraint:
@@ -46,20 +50,23 @@ class Sac(Algorithm):
         state |= self.actor_adam.initial(state) | self.temperature_adam.initial(state)
         if self.constraint:
             state |= self.constraint.initial(generator)
-        return state | {"step": torch.tensor(0)}
+        return state | self.counters()
 
     def hyperparameters(self) -> dict[str, float]:
         entropy = self.config.target_entropy
         return {
             **super().hyperparameters(),
-            "target_entropy": -float(self.actions.size) if isinstance(entropy, str) else entropy,
+            "target_entropy": self._default_entropy() if isinstance(entropy, str) else entropy,
             **(self.constraint.hyperparameters() if self.constraint else {}),
         }
+
+    def _default_entropy(self) -> float:
+        return -float(self.actions.size)
 
     def act(
         self, weights: Mapping[str, Tensor], observations: Tensor, noise: Tensor | None
     ) -> Tensor:
-        mean, log_std = _gaussian(self.actor(weights, observations))
+        mean, log_std = self._gaussian(self.actor(weights, observations))
         return (mean if noise is None else torch.addcmul(mean, log_std.exp(), noise)).tanh()
 
     @property
@@ -70,10 +77,11 @@ class Sac(Algorithm):
         batch = self.recall(state, batch)
         new = self.advance(state, batch)
         state, temperature = state | new, state["log_temperature"].exp()
-        action, log_prob = self._sample(state, batch.next_state, noise.chunk(2, dim=1)[1])
+        outputs = self.actor(state, self.actor.select(batch.next_state), dtype=self.dtype)
+        action, log_prob = self._sample(outputs, noise.chunk(2, dim=1)[1])
         reward = self.constraint.priced(state, batch) if self.constraint else batch.reward
         changed, metrics, errors = self.critic.fit(
-            state, batch, reward, action, -temperature * log_prob
+            state, batch, self.scaled(state, reward), action, -temperature * log_prob
         )
         if self.constraint:
             costs = self.constraint.update(state, batch, action)
@@ -87,26 +95,37 @@ class Sac(Algorithm):
         state = state | new
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
-            action, log_prob = self._sample(weights, batch.state, noise.chunk(2, dim=1)[0])
+            outputs, statistics = self.actor.trained(weights, batch.state, self.dtype)
+            action, log_prob = self._sample(outputs, noise.chunk(2, dim=1)[0])
             q = self.critic.pessimistic(self.critic.values(state, batch.state, action))
             value = row_mean(metrics["temperature"] * log_prob - q, batch)
-            return value, {"entropy": -log_prob.mean()}
+            return value, {"entropy": -log_prob.mean()} | statistics
 
         actor, value, aux = self.actor_adam.descend(loss, state)
         surplus = aux["entropy"] - state["target_entropy"]
         new |= actor | self.temperature_adam.step({"log_temperature": surplus}, state)
         return Update(new, metrics | aux | {"actor_loss": value}, errors)
 
-    def _sample(self, weights: Tensors, every: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def _sample(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """A squashed Gaussian action `[B, d]` and its log-probability `[B]`."""
-        mean, log_std = _gaussian(self.actor(weights, self.actor.select(every), dtype=self.dtype))
+        mean, log_std = self._gaussian(outputs)
         raw = mean + log_std.exp() * noise
         gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
         # log(1 - tanh(raw) ** 2), in a form that stays finite where tanh saturates.
         squash = 2 * (math.log(2) - raw - softplus(-2 * raw))
         return raw.tanh(), (gaussian - squash).sum(1)
 
+    def _gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = outputs.chunk(2, dim=1)
+        return mean, log_std.clamp(*LOG_STD_RANGE)
 
-def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    mean, log_std = outputs.chunk(2, dim=1)
-    return mean, log_std.clamp(*LOG_STD_RANGE)
+
+class FlashSac(Sac):
+    """FlashSAC: SAC with a squashed log standard deviation. The rest is its keys' defaults."""
+
+    def _default_entropy(self) -> float:
+        return self.actions.size * math.log(math.sqrt(math.tau * math.e) * FLASH_TARGET_STD)
+
+    def _gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        (mean, raw), (low, high) = outputs.chunk(2, dim=1), FLASH_LOG_STD_RANGE
+        return mean, low + (high - low) / 2 * (1 + raw.tanh())

@@ -54,6 +54,7 @@ def policy_spec(algorithm: Algorithm) -> PolicySpec:
             layout=algorithm.layout,
             step_noise=algorithm.act_noise,
             episode_noise=algorithm.episode_noise,
+            noise_hold=algorithm.config.noise_hold,
             carry_size=carry,
         ),
         answers=AnswerSchema(

@@ -31,16 +31,17 @@ class Td3(Algorithm):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.use_memory()
+        self.use_reward_normalizer()
         self.act_noise = self.update_noise = self.actions.size
         self.actor = Network("actor", self.config, self.layout, outputs=self.actions.size)
         self.critic = TwinCritic("critic", self)
         self.networks = [self.actor, self.critic.network]
-        self.actor_adam = Adam("actor", self.config)
+        self.actor_adam = Adam("actor", self.config, constrain=self.actor.head.constrain)
 
     def initial_state(self, generator: torch.Generator) -> Tensors:
         state = self.critic.initial(generator) | self.actor.initial(generator)
         state |= self.actor_adam.initial(state) | initial_targets(state, "actor")
-        return state | {"step": torch.tensor(0)}
+        return state | self.counters()
 
     def act(
         self, weights: Mapping[str, Tensor], observations: Tensor, noise: Tensor | None
@@ -61,8 +62,9 @@ class Td3(Algorithm):
         new = self.advance(state, batch)
         state, clip = state | new, self.config.target_noise_clip
         smoothing = (self.config.target_noise * noise).clamp(-clip, clip)
-        action = (self._action(with_targets(state), batch.next_state) + smoothing).clamp(-1, 1)
-        changed, metrics, errors = self.critic.fit(state, batch, batch.reward, action)
+        outputs, _ = self.actor.trained(with_targets(state), batch.next_state, self.dtype)
+        action, reward = (outputs.tanh() + smoothing).clamp(-1, 1), self.scaled(state, batch.reward)
+        changed, metrics, errors = self.critic.fit(state, batch, reward, action)
         return Update(new | changed, metrics, errors)
 
     def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
@@ -71,12 +73,10 @@ class Td3(Algorithm):
         state = state | new
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
-            q = self.critic.first_value(state, batch.state, self._action(weights, batch.state))
-            return -row_mean(q, batch), {}
+            outputs, statistics = self.actor.trained(weights, batch.state, self.dtype)
+            q = self.critic.first_value(state, batch.state, outputs.tanh())
+            return -row_mean(q, batch), statistics
 
         actor, value, _ = self.actor_adam.descend(loss, state)
         new |= actor
         return Update(new | follow(state, new), metrics | {"actor_loss": value}, errors)
-
-    def _action(self, weights: Tensors, every: Tensor) -> Tensor:
-        return self.actor(weights, self.actor.select(every), dtype=self.dtype).tanh()

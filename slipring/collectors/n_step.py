@@ -48,6 +48,10 @@ class NStepWindows:
             (field.key, arrays.zeros((length, num_envs), "float64"), views[field.name])
             for field in schema.fields_from(Source.WINDOW_SUM)
         ]
+        self._running = [
+            (field.key, arrays.zeros(num_envs, "float64"), views[field.name])
+            for field in schema.fields_from(Source.RUNNING_SUM)
+        ]
         for field in schema.fields_from(Source.CONSTANT):
             views[field.name][:] = field.value
         # Windows that still take rewards, that will give a row, and that await the next action.
@@ -82,6 +86,13 @@ class NStepWindows:
             for view in self._serials:
                 view[newest] = self._serial
             self._serial += 1 + step.beginning
+
+        for key, running, view in self._running:
+            self._arrays.put_where(
+                running, self._held[newest], self._gamma * running + step.signal(key)
+            )
+            view[newest] = running
+            running *= ~step.terminated
 
         self._discounts *= self._open
         for key, sums, _ in self._sums:

@@ -14,7 +14,15 @@ from slipring.configs.document import MAX_DEPTH, parse_document, read_document
 from slipring.configs.errors import ConfigError
 from slipring.configs.objects import Objects
 from slipring.configs.preset_files import PRESETS, preset_names
-from slipring.configs.schema import KEYS, SECTIONS, Config, as_tree, build_config, dotted_values
+from slipring.configs.schema import (
+    KEYS,
+    SECTIONS,
+    Config,
+    as_tree,
+    build_config,
+    dotted_values,
+    is_null_default,
+)
 from slipring.configs.settings import SETTING_KEYS, check_setting
 
 Source = str | os.PathLike[str] | Config | Mapping[Any, Any]
@@ -104,7 +112,7 @@ def _merge(
     if any(given.get(key) or dict(overrides).get(key) for key in _ENV_NAMES):
         inherited = {key: value for key, value in inherited.items() if key not in _ENV_NAMES}
     values = dotted_values(as_tree(Config())) | {"training.run_dir": None}
-    values |= {key: value for key, value in inherited.items() if value is not None}
+    values |= {key: value for key, value in inherited.items() if not is_null_default(key, value)}
     values = {key: objects.hide(key, value, literal=True) for key, value in values.items()}
     values |= {key: objects.hide(key, value) for key, value in given.items()}
     for key, value in values.items():
@@ -114,7 +122,13 @@ def _merge(
     if repr(OmegaConf.to_container(merged)).count("${") > MAX_INTERPOLATIONS:
         raise ConfigError(None, f"holds more than the limit of {MAX_INTERPOLATIONS} interpolations")
     resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
-    return dotted_values(objects.restore(resolved))
+    values = dotted_values(objects.restore(resolved))
+    # What `auto` meant for a run stays as it was.
+    return values | {
+        key: value
+        for key, value in inherited.items()
+        if key.startswith("algo.") and str(values.get(key)).lower() == "auto"
+    }
 
 
 def _pairs(overrides: Overrides) -> Iterator[tuple[str, Any]]:

@@ -10,14 +10,18 @@ from slipring.configs import rules
 from slipring.configs.curriculum import read_curriculum
 from slipring.configs.errors import ConfigError
 from slipring.configs.objects import is_plain
+from slipring.configs.recipes import RECIPES, STANDARD, unset_values
 from slipring.configs.rules import auto_or, choice, count, number, optional, several
 
-_OFF_POLICY, _ON_POLICY = ("sac", "td3", "dqn"), ("ppo", "appo")
+_SAC = ("sac", "flashsac")
+_ACTOR_CRITIC = (*_SAC, "td3")
+_OFF_POLICY, _ON_POLICY = (*_ACTOR_CRITIC, "dqn"), ("ppo", "appo")
 ALGORITHMS = (*_OFF_POLICY, *_ON_POLICY)
-_ACTOR_CRITIC = ("sac", "td3")
 _WITH_CRITIC = (*_ACTOR_CRITIC, *_ON_POLICY)
 # How alike two names must be, from 0 to 1, for one to be suggested in place of the other.
 NEAR = 0.75
+# The type of a key that holds `auto` until `algo.name` is settled, and its rule's values after.
+Tuned = Any
 _LAYERS = several(count(1, 2**16), most=32)
 
 
@@ -30,6 +34,11 @@ def _key(default: Any, rule: rules.Rule, only: tuple[str, ...] = ALGORITHMS, **t
 def _free(default: Any, rule: rules.Rule, only: tuple[str, ...] = ALGORITHMS, **traits: Any) -> Any:
     """A key that may change on a resume: it shapes no stored tensor, and no counter's meaning."""
     return _key(default, rule, only, resumable=True, **traits)
+
+
+def _tuned(rule: rules.Rule, only: tuple[str, ...] = ALGORITHMS, **traits: Any) -> Any:
+    """A key whose default follows `algo.name`. It is `auto` only for as long as that is."""
+    return _key("auto", auto_or(rule), only, **traits)
 
 
 def _path() -> Any:
@@ -101,20 +110,23 @@ class ObservationConfig:
 class NetworkConfig(ObservationConfig):
     """The keys of `algo` that shape a `Network`."""
 
-    hidden_sizes: tuple[int, ...] = _key((256, 256), _LAYERS)
+    hidden_sizes: Tuned = _tuned(_LAYERS)
     # Null means `hidden_sizes`.
-    critic_hidden_sizes: tuple[int, ...] | None = _key(None, optional(_LAYERS), _WITH_CRITIC)
+    critic_hidden_sizes: Tuned = _key("auto", optional(auto_or(_LAYERS)), _WITH_CRITIC)
     activation: str = _key("relu", choice("relu", "silu", "elu", "tanh"))
     layer_norm: bool = _key(False, rules.flag)
+    batch_norm: Tuned = _tuned(rules.flag, _ACTOR_CRITIC)
+    # After each step, rescale the weights to fixed norms.
+    unit_norm: Tuned = _tuned(rules.flag, _ACTOR_CRITIC)
     # Or "module:Class", a torch module to use in place of each MLP.
-    network: str = _key("mlp", choice("mlp", or_import=True))
+    network: Tuned = _tuned(choice("mlp", "residual", or_import=True))
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdamConfig:
     """The keys of `algo` that the optimiser reads."""
 
-    learning_rate: float = _free(1e-3, number(0, above=True))
+    learning_rate: Tuned = _tuned(number(0, above=True), resumable=True)
     adam_betas: tuple[float, ...] = _key((0.9, 0.999), rules.pair(number(0, 0.999999)))
     # Decoupled, as in AdamW.
     weight_decay: float = _free(0.0, number(0))
@@ -124,6 +136,8 @@ class AdamConfig:
     max_grad_norm: float | str = _free("auto", auto_or(number(0)))
     # How the rates change over the run. Auto is adaptive on-policy, and else constant.
     lr_schedule: str = _free("auto", auto_or(choice("constant", "linear", "cosine", "adaptive")))
+    # Where a linear or cosine schedule ends, as a share of the first rate.
+    final_lr_share: Tuned = _tuned(number(0, 1), resumable=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,24 +173,30 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     learning_starts: int = _key(1000, count(0), _OFF_POLICY)
     gamma: float = _key(0.99, number(0, 1))
     # How far the target critics move towards the critics in each update.
-    tau: float = _free(0.005, number(0, 1, above=True), _OFF_POLICY)
+    tau: Tuned = _tuned(number(0, 1, above=True), _OFF_POLICY, resumable=True)
     # The most steps that one row spans.
-    n_step: int = _key(1, count(1, 1000), _OFF_POLICY)
+    n_step: Tuned = _tuned(count(1, 1000), _OFF_POLICY)
+    # Scale rewards by the running discounted return.
+    normalize_rewards: Tuned = _tuned(rules.flag, _OFF_POLICY)
+    # The most steps for which exploration noise is held.
+    noise_hold: Tuned = _tuned(count(1, 1000), _OFF_POLICY, resumable=True)
     # Hindsight replay: rows with a goal that was reached later, for each real row.
     her_goals: int = _free(0, count(0, 64), _OFF_POLICY)
 
     # Critic updates for each of the actor's; auto is 1 for SAC and 2 for TD3.
     actor_interval: int | str = _key("auto", auto_or(count(1, 16)), _ACTOR_CRITIC)
+    # Without them, the critics themselves value the next state.
+    target_critics: Tuned = _tuned(rules.flag, _ACTOR_CRITIC)
     # What critics multiply rewards by.
-    reward_scale: float = _key(1.0, number(0, above=True), _ACTOR_CRITIC)
+    reward_scale: Tuned = _tuned(number(0, above=True), _ACTOR_CRITIC)
     # Makes each critic a distribution over this many values, spread over `value_range`.
-    atoms: int | None = _key(None, optional(count(2, 1024)), _ACTOR_CRITIC)
-    value_range: tuple[float, ...] = _key((-20.0, 20.0), rules.span(number()), _ACTOR_CRITIC)
+    atoms: Tuned = _key("auto", optional(auto_or(count(2, 1024))), _ACTOR_CRITIC)
+    value_range: Tuned = _tuned(rules.span(number()), _ACTOR_CRITIC)
 
     # Where the entropy temperature starts.
-    initial_temperature: float = _key(1.0, number(0, above=True), ("sac",))
+    initial_temperature: Tuned = _tuned(number(0, above=True), _SAC)
     # The entropy that the temperature steers to; auto is minus the action size.
-    target_entropy: float | str = _free("auto", auto_or(number()), ("sac",))
+    target_entropy: float | str = _free("auto", auto_or(number()), _SAC)
     # The most that `info["cost"]` may average in a step; null ignores costs.
     cost_budget: float | None = _free(None, optional(number(0)), ("sac",))
     # How fast the price of cost moves, and how high it may go.
@@ -190,7 +210,7 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     target_noise_clip: float = _key(0.5, number(0), ("td3",))
 
     # The chance of a random action falls from 1 to `epsilon` over `epsilon_steps` transitions.
-    epsilon: float = _free(0.05, number(0, 1), ("dqn",))
+    epsilon: Tuned = _tuned(number(0, 1), ("dqn",), resumable=True)
     epsilon_steps: int = _free(10_000, count(0), ("dqn",))
     double: bool = _key(True, rules.flag, ("dqn",))
     dueling: bool = _key(True, rules.flag, ("dqn",))
@@ -216,6 +236,10 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     initial_std: float = _key(1.0, number(0, above=True), _ON_POLICY)
     # Train the critic on returns scaled by their running mean and variance.
     normalize_returns: bool = _key(True, rules.flag, _ON_POLICY)
+
+    def __post_init__(self) -> None:
+        if self.name != "auto":
+            vars(self).update(unset_values(self, STANDARD | RECIPES.get(self.name, {})))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -352,11 +376,10 @@ def check_keys_apply(algo: AlgoConfig) -> None:
     """Refuses a key that the built-in algorithm would ignore."""
     if algo.name not in ALGORITHMS:
         return
+    unset = AlgoConfig(name=algo.name)
     for field in dataclasses.fields(algo):
         readers = field.metadata.get("only", ALGORITHMS)
-        if algo.name not in readers and getattr(algo, field.name) != getattr(
-            AlgoConfig(), field.name
-        ):
+        if algo.name not in readers and getattr(algo, field.name) != getattr(unset, field.name):
             others = (
                 " and ".join(readers).replace(" and ", ", ", max(0, len(readers) - 2))
                 or "an algorithm of your own"
@@ -382,9 +405,18 @@ def _unknown(key: str) -> ConfigError:
     return ConfigError(key, f"unknown key; the nearest valid key is {nearest}")
 
 
+def is_null_default(key: str, value: Any) -> bool:
+    """Whether it is null, and the same as if it were left out."""
+    return value is None and KEYS[key].default != "auto"
+
+
 def as_tree(config: Config, *, unset: bool = False) -> dict[str, dict[str, Any]]:
-    """The config as nested dictionaries. Keys that are null are left out, unless `unset`."""
+    """The config as nested dictionaries. Null defaults are left out, unless `unset`."""
     return {
-        section: {k: value for k, value in vars(entries).items() if unset or value is not None}
+        section: {
+            name: value
+            for name, value in vars(entries).items()
+            if unset or not is_null_default(f"{section}.{name}", value)
+        }
         for section, entries in vars(config).items()
     }

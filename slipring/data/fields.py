@@ -47,6 +47,9 @@ class Source(enum.StrEnum):
     # The discounted sum of `key`, over the row's steps or to the end of its episode.
     WINDOW_SUM = enum.auto()
     EPISODE_SUM = enum.auto()
+    # That of `key` over the steps up to the row's first, the latest counting most, since the last
+    # termination. A time limit does not start it again, as it does not end a value.
+    RUNNING_SUM = enum.auto()
     # `value`; or flags that are each true with that probability.
     CONSTANT = enum.auto()
     BERNOULLI = enum.auto()

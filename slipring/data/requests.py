@@ -17,6 +17,8 @@ class RequestSchema:
     step_noise: int
     episode_noise: int
     carry_size: int
+    # The most steps for which a draw of the step noise is kept.
+    noise_hold: int = 1
 
     @property
     def noise_size(self) -> int:

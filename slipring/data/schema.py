@@ -31,7 +31,7 @@ class RowSchema:
     @property
     def info_keys(self) -> tuple[str, ...]:
         """The keys that every step's `info` must have, since a field sums them."""
-        sums = self.fields_from(Source.WINDOW_SUM, Source.EPISODE_SUM)
+        sums = self.fields_from(Source.WINDOW_SUM, Source.EPISODE_SUM, Source.RUNNING_SUM)
         return tuple(sorted({field.key for field in sums} - {REWARD}))
 
     @cached_property

@@ -9,6 +9,7 @@ from slipring.data.arrays import Array, Arrays
 from slipring.data.layout import UNAVAILABLE
 from slipring.data.requests import AnswerSchema, RequestSchema
 from slipring.envs.groups.protocol import Step
+from slipring.inference.held_noise import HeldNoise
 from slipring.ipc.inference_ring import RequestWriter
 from slipring.policies.actions import ActionSpec
 
@@ -61,6 +62,8 @@ class InferenceClient:
         self._noise = floats[:, : requests.step_noise]
         self._episode_noise = floats[:, requests.step_noise : requests.noise_size]
         self._episode_noise[:] = self._normal(self._episode_noise.shape)
+        hold = requests.noise_hold
+        self._held = HeldNoise(len(request), hold, arrays, self._uniform) if hold > 1 else None
         self._carry = floats[:, requests.noise_size :]
         # The slot may still hold that of a collector that was killed.
         self._carry[:] = 0
@@ -81,7 +84,10 @@ class InferenceClient:
         if not random:
             for target, source in self._copies:
                 target[:] = source
-            self._noise[:] = self._normal(self._noise.shape)
+            if self._held:
+                self._held.renew(self._noise, self._normal(self._noise.shape))
+            else:
+                self._noise[:] = self._normal(self._noise.shape)
             if self._bridged:
                 self._slot.arrays.put(self._slot.request, self._request)
             self._slot.ask()

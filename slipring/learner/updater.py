@@ -60,8 +60,9 @@ class UpdaterSpec:
     must_compile: bool
     # On-policy, how each rollout is trained on.
     passes: Passes | None
-    # `linear` and `cosine` take the learning rates to zero over the run's steps.
+    # `linear` and `cosine` take the learning rates to `final_share` of themselves, over the run.
     schedule: str
+    final_share: float
     pacing: Pacing
 
     @property
@@ -201,8 +202,11 @@ class Updater:
             share = pacing.steps_trained(number) / max(
                 1, pacing.total_steps - pacing.learning_starts
             )
+            final = self._spec.final_share
             for name, rate in self._rates.items():
-                self._constants[name].fill_(rate * schedule(min(1.0, share)))
+                self._constants[name].fill_(
+                    rate * (final + (1 - final) * schedule(min(1.0, share)))
+                )
         if STEPS_TRAINED in self._constants:
             self._constants[STEPS_TRAINED].fill_(pacing.steps_trained(number + 1))
 

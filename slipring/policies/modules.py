@@ -1,8 +1,6 @@
 """An ordinary torch module as a pure function of named tensors."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -10,21 +8,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from slipring.data.tensors import Tensors
-
-# Starts the names of tensors that belong to a network and are not trained.
-FIXED = "fixed."
-_statistics: ContextVar[Tensors | None] = ContextVar("running statistics", default=None)
-
-
-@contextlib.contextmanager
-def training_mode() -> Iterator[Tensors]:
-    """Run modules in training mode meanwhile. Yields their buffers, filled in as they run."""
-    statistics: Tensors = {}
-    token = _statistics.set(statistics)
-    try:
-        yield statistics
-    finally:
-        _statistics.reset(token)
+from slipring.policies.batch_norm import FIXED, new_statistics
 
 
 class PureModule:
@@ -84,13 +68,21 @@ class PureModule:
         outputs = [self._call(weights, x, prefix, reduced) for prefix in self._prefixes]
         return torch.stack(outputs) if self._stacked else outputs[0]
 
+    trunk = __call__
+
+    def output(self, weights: Mapping[str, Tensor], hidden: Tensor) -> Tensor:
+        return hidden
+
+    def constrain(self, weights: Tensors) -> Tensors:
+        return weights
+
     def _call(
         self, weights: Mapping[str, Tensor], x: Any, prefix: str, dtype: torch.dtype | None
     ) -> Tensor:
         own = {
             k: weights[f"{mark}{prefix}.{k}"].to(dtype or t) for k, (mark, t) in self._kinds.items()
         }
-        if (statistics := _statistics.get()) is None:
+        if (statistics := new_statistics()) is None:
             return torch.func.functional_call(self._module, own, (x,))
         # The module writes to its buffers, so it gets copies.
         buffers = {key: own[key].clone() for key, _ in self._module.named_buffers()}

@@ -1,6 +1,6 @@
 """An encoder and a head, as the `algo` section describes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,9 +14,11 @@ from slipring.data.layout import ObservationLayout
 from slipring.data.observations import Leaves, Remembered, network_input
 from slipring.data.tensors import Tensors
 from slipring.policies.averaging import average
+from slipring.policies.batch_norm import FIXED, training_mode
 from slipring.policies.encoder import Encoder
 from slipring.policies.mlp import Mlp
-from slipring.policies.modules import FIXED, PureModule, training_mode
+from slipring.policies.modules import PureModule
+from slipring.policies.residual import ResidualNet, block_sizes
 
 
 class Network:
@@ -45,13 +47,18 @@ class Network:
         inputs = self.encode.outputs + extra_inputs
         hidden = (config.critic_hidden_sizes if critic else None) or config.hidden_sizes
         self.head: Mlp | PureModule
-        if config.network == "mlp":
-            self.head = Mlp(
+        self.batch_norm = config.batch_norm
+        _check(config, hidden)
+        if config.network in ("mlp", "residual"):
+            plain = config.network == "mlp"
+            self.head = (Mlp if plain else ResidualNet)(
                 name=name,
-                sizes=(inputs, *hidden, outputs),
+                sizes=(inputs, *(hidden if plain else block_sizes(hidden)), outputs),
                 copies=copies,
                 activation=config.activation,
                 layer_norm=config.layer_norm,
+                batch_norm=config.batch_norm,
+                unit_norm=config.unit_norm,
             )
         else:
             self.head = _own_head(name, config.network, (inputs, outputs, hidden), copies)
@@ -88,8 +95,14 @@ class Network:
         dtype: torch.dtype = torch.float32,
     ) -> Tensor:
         """From the observations that it sees to `[B, outputs]`, or `[copies, B, outputs]`."""
+        return self.head(weights, self.inputs(weights, seen, *extra, dtype=dtype), dtype)
+
+    def inputs(
+        self, weights: Mapping[str, Tensor], seen: Tensor, *extra: Tensor, dtype: torch.dtype
+    ) -> Tensor:
+        """What its head takes: the encoder's features, and then `extra`."""
         features = self.encode(weights, seen, dtype)
-        return self.head(weights, torch.cat([features, *extra], 1) if extra else features, dtype)
+        return torch.cat([features, *extra], 1) if extra else features
 
     def training_pass(
         self,
@@ -98,14 +111,50 @@ class Network:
         *extra: Tensor,
         dtype: torch.dtype = torch.float32,
     ) -> tuple[Tensor, Tensors]:
-        """A pass with its torch modules in training mode, as batch norm needs.
+        """A pass in training mode, in which batch norm uses the batch's own statistics.
 
-        Returns the outputs, and the modules' new running statistics for the update to return.
+        Returns the outputs, and the new running statistics for the update to return.
         """
         with training_mode() as statistics:
             outputs = self(weights, seen, *extra, dtype=dtype)
-        means = average(list(statistics.values())) if statistics else []
-        return outputs, dict(zip(statistics, means, strict=True))
+        return outputs, averaged(statistics)
+
+    def trained(
+        self, weights: Mapping[str, Tensor], every: Tensor, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensors]:
+        """The pass for a loss on a batch's observations: `training_pass` with `algo.batch_norm`."""
+        if self.batch_norm:
+            return self.training_pass(weights, self.select(every), dtype=dtype)
+        return self(weights, self.select(every), dtype=dtype), {}
+
+    def joint_pass(
+        self, weights: Mapping[str, Tensor], parts: Sequence[Tensor], dtype: torch.dtype
+    ) -> tuple[Sequence[Tensor], Tensors]:
+        """The head's trunk on equal `parts` of `inputs` as one batch, in training mode.
+
+        Returns each part's result, for `head.output`, and the new running statistics.
+        """
+        with training_mode() as statistics:
+            hidden = self.head.trunk(weights, torch.cat(list(parts)), dtype)
+        return hidden.chunk(len(parts), -2), statistics
+
+
+def averaged(statistics: Tensors) -> Tensors:
+    """Running statistics as their means over the learners."""
+    means = average(list(statistics.values())) if statistics else []
+    return dict(zip(statistics, means, strict=True))
+
+
+def _check(config: NetworkConfig, hidden: tuple[int, ...]) -> None:
+    if config.batch_norm and config.layer_norm:
+        raise ConfigError("algo.layer_norm", "algo.batch_norm is true too; choose one")
+    if config.network == "residual" and not config.batch_norm:
+        raise ConfigError("algo.network", "residual needs algo.batch_norm, in SAC or TD3")
+    if config.network == "residual" and len(set(hidden)) > 1:
+        cause = f"residual takes one equal width for each block, not {list(hidden)}"
+        raise ConfigError("algo.network", cause)
+    if config.unit_norm and config.network not in ("mlp", "residual"):
+        raise ConfigError("algo.unit_norm", "cannot rescale a module of your own")
 
 
 def _own_head(

@@ -102,6 +102,8 @@ def check_algorithm(config: Config, algorithm: Algorithm) -> None:
             raise ConfigError("algo.name", "a rollout has neither algo.n_step nor priorities")
     elif algo.lr_schedule == "adaptive":
         raise ConfigError("algo.lr_schedule", "adaptive follows the KL of ppo and appo")
+    if algo.batch_norm and size < 2 * training.num_learners:
+        raise ConfigError("algo.batch_size", "batch norm needs two rows or more for each learner")
     if algorithm.recurrent:
         if size % (algo.sequence_length * training.num_learners):
             cause = f"gives batches of {size:,} rows, which each learner must split into sequences"

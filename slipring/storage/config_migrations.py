@@ -82,6 +82,12 @@ BEFORE_THE_KEY: dict[str, Any] = {
     "training.init_from": None,
     "training.save_replay": True,
     "training.best_by": "mean_return",
+    "algo.batch_norm": False,
+    "algo.unit_norm": False,
+    "algo.final_lr_share": 0.0,
+    "algo.normalize_rewards": False,
+    "algo.noise_hold": 1,
+    "algo.target_critics": True,
 }
 
 

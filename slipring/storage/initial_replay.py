@@ -8,7 +8,7 @@ import safetensors
 import torch
 
 from slipring.configs import Config, ConfigError
-from slipring.data.fields import OBSERVED, RowField, Source
+from slipring.data.fields import OBSERVED, REWARD, RowField, Source
 from slipring.data.schema import RowSchema
 from slipring.data.transitions import TransitionBatch
 from slipring.policies.actions import ActionSpec
@@ -85,6 +85,9 @@ class InitialReplay:
             return value
         if field.source in (Source.SPAN, Source.CONSTANT):
             return torch.full_like(view, field.value)
+        if field.source is Source.RUNNING_SUM and field.key == REWARD:
+            # The rows may be in any order, so each is taken for its episode's first.
+            return batch.reward
         if field.source is Source.RELABELLED:
             return torch.zeros_like(view)
         if field.source is Source.NEXT_STATE and batch.done.all():

@@ -21,7 +21,7 @@ from tests.runs import Launcher, config, wait_for
 UPDATES = 6
 
 
-def take_part(plan, rank, folder):
+def take_part(plan, rank, folder, compiles=True):
     """Leaves this rank's first batches and noise, and its state after them."""
     torch.set_num_threads(1)
     follower = Follower(plan, Shard(1, 2), folder / "meeting") if rank else None
@@ -42,8 +42,8 @@ def take_part(plan, rank, folder):
     else:
         updater.add(random_rows(plan.schema))
         # The rest give the compiled update many chances to deadlock with gloo's threads.
-        for done in range(500):
-            if done == UPDATES // 2:
+        for done in range(500 if compiles else UPDATES):
+            if compiles and done == UPDATES // 2:
                 updater.compile(pytest.fail)
             updater.update(done)
         updater.close()
@@ -97,6 +97,15 @@ def test_two_learners_keep_the_same_weights_as_one_with_the_joined_batch(run_dir
     torch.testing.assert_close(first[0], alone.state, atol=1e-5, rtol=1e-4)
     # The critics' gradients, the actor's, and each one's normaliser.
     assert (len(first[1]), first[2]) == (UPDATES, 4)
+
+
+def test_two_learners_keep_the_same_batch_norm_statistics_and_reward_scale(run_dir):
+    plan = Parts(run_dir, "tasks:Ramp", name="flashsac", num_learners=2).plan.learner.updater
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        pool.starmap(take_part, [(plan, rank, run_dir, False) for rank in range(2)], chunksize=1)
+    first, second = (torch.load(run_dir / f"{rank}.pt")[0] for rank in range(2))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    assert first["returns.peak"] > 0 and first["fixed.actor.1.mean"].any()
 
 
 def test_a_killed_follower_restarts_the_team_and_any_number_can_resume(run_dir):
