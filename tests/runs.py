@@ -10,10 +10,12 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
+PLAIN = ("n_step", "tau", "normalize_rewards", "batch_norm", "initial_temperature", "epsilon")
 
 
 def config(run_dir, factory="counting:Counting", kwargs=None, **keys):
     """A tiny eager run. Each of `keys` goes to the section that has it."""
+    from slipring.configs.recipes import STANDARD
     from slipring.configs.schema import KEYS
 
     tree = {
@@ -32,6 +34,12 @@ def config(run_dir, factory="counting:Counting", kwargs=None, **keys):
     if keys.get("name") in ("ppo", "appo"):
         tree["algo"] = {"num_envs": 4, "hidden_sizes": [8], "rollout_steps": 10}
         tree["algo"] |= {"epochs": 2, "minibatches": 2}
+    elif "name" not in keys:
+        # Single steps and plain networks, whichever algorithm suits the task.
+        tree["algo"] = {key: STANDARD[key] for key in PLAIN} | tree["algo"]
+        tree["algo"]["normalize_observations"] = False
+        if str(factory).startswith(("counting:", "tasks:Faulty")):
+            tree["algo"]["name"] = "sac"
     # So that an environment's own assertions fail the test.
     tree["training"]["max_bad_share"] = 0
     if str(factory).startswith(("counting:", "tasks:Faulty")):

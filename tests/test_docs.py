@@ -14,6 +14,7 @@ from slipring.cli import launch_runtime, main
 from slipring.configs import loader
 from slipring.configs.preset_files import preset_names
 from slipring.configs.schema import dotted_values
+from slipring.storage import checkpoints
 from tests.runs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
@@ -81,8 +82,8 @@ def test_every_preset_trains_and_is_in_the_manual(name, run_dir):
         pytest.importorskip(module)
     config = shortened(name, ["algo.num_envs=4", f"training.run_dir={run_dir}"])
     summary, spaces = slipring.launch(config), slipring.load_policy(run_dir).spec.actions
-    algo = config.algo
-    due = 10 if algo.name == "ppo" else (algo.updates_per_step or 4) * 100 // 4
+    algo = next(checkpoints.readable(run_dir)).config.algo
+    due = 10 if algo.name == "ppo" else algo.updates_per_step * 100 // 4
     assert (summary["updates"], summary["episodes_dropped"], summary["rows_lost"]) == (due, 0, 0)
     assert slipring.load_replay(run_dir).action.shape[1] == spaces.size
     assert f"`{name}`" in (ROOT / "docs/algorithms.md").read_text()

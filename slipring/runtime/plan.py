@@ -7,11 +7,9 @@ from typing import Any
 
 from slipring.algorithms import (
     Algorithm,
-    OnPolicyAlgorithm,
-    algorithm_class,
-    default_name,
     make_algorithm,
 )
+from slipring.algorithms.defaults import fill_in
 from slipring.algorithms.specs import policy_spec, row_schema
 from slipring.collectors.group import CollectorSpec
 from slipring.configs import (
@@ -22,7 +20,6 @@ from slipring.configs import (
     resolve_inference_placement,
     resolve_runtime_settings,
 )
-from slipring.configs.schema import check_keys_apply
 from slipring.configs.stored import as_json, exact_kwargs
 from slipring.data.fields import Source
 from slipring.data.layout import ObservationLayout
@@ -108,8 +105,8 @@ def make_plan(given: Config, resumed: Checkpoint | None = None) -> Plan:
     training, devices = given.training, learner_devices(given.training)
     trained = resumed.schema.layout if resumed else None
     compile_update, source = compiles(training, devices[0]), _probe(given, trained)
-    config = dataclasses.replace(given, algo=_fill_in(given, source))
-    algo, dtype = config.algo, precision(training, devices[0])
+    algo, defaults = fill_in(given.algo, source.layout, source.actions, len(devices))
+    config, dtype = dataclasses.replace(given, algo=algo), precision(training, devices[0])
     plan_checks.check_together(config, source)
     placement = resolve_inference_placement(
         learner_device=devices[0],
@@ -128,20 +125,20 @@ def make_plan(given: Config, resumed: Checkpoint | None = None) -> Plan:
     topology = make_topology(config, devices, source.device, work, ratio)
     if source.one_per_process:
         plan_checks.check_one_per_process(training, topology.num_collectors)
-    defaults = {"batch_size": size, "updates_per_step": pacing.updates_per_step}
     if passes:
+        defaults = {"batch_size": size, "updates_per_step": pacing.updates_per_step}
         # Three slots hold a collector's share of a rollout, so it need not wait for the learner.
         share = -(-algo.num_envs // topology.num_collectors) * (algo.rollout_steps + 1)
         defaults["replay_ingress_slot_rows"] = -(-share // 3)
     elif algo.her_goals:
         # An episode's relabelled rows all come at its end.
-        defaults = {"replay_ingress_slot_rows": algo.num_envs * LEAD * (1 + algo.her_goals)}
+        defaults["replay_ingress_slot_rows"] = algo.num_envs * LEAD * (1 + algo.her_goals)
     settings = resolve_runtime_settings(
         given,
         algo_name=algo.name,
         num_envs=algo.num_envs,
         ingress_rows_limit=usable_memory() // (topology.num_collectors * schema.nbytes),
-        defaults=defaults if passes or algo.her_goals else None,
+        defaults=defaults,
     )
     reproducible = training.mode != "async"
     collector = CollectorSpec(
@@ -195,24 +192,6 @@ def _probe(config: Config, trained: ObservationLayout | None) -> EnvSource:
     )
 
 
-def _fill_in(config: Config, source: EnvSource) -> AlgoConfig:
-    algo, layout = config.algo, source.layout
-    name = default_name(source.actions) if algo.name == "auto" else algo.name
-    check_keys_apply(dataclasses.replace(algo, name=name))
-    on_policy = issubclass(algorithm_class(name), OnPolicyAlgorithm)
-    suited = {
-        "encoder": "conv" if layout.has_image({*layout.actor, *layout.critic}) else "flat",
-        "normalize_observations": on_policy,
-        "max_grad_norm": 1.0 if on_policy else 0.0,
-        "lr_schedule": "adaptive" if on_policy else "constant",
-    }
-    filled: dict[str, Any] = {k: value for k, value in suited.items() if getattr(algo, k) == "auto"}
-    if not on_policy:
-        settings = resolve_runtime_settings(config, algo_name=name, num_envs=algo.num_envs)
-        filled |= {"batch_size": settings.batch_size, "updates_per_step": settings.updates_per_step}
-    return dataclasses.replace(algo, name=name, **filled)
-
-
 def _learner_spec(
     config: Config,
     settings: RuntimeSettings,
@@ -250,6 +229,7 @@ def _learner_spec(
             must_compile=training.compile is True,
             passes=passes,
             schedule=algo.lr_schedule,
+            final_share=algo.final_lr_share,
             pacing=pacing,
         ),
         initial_replay=InitialReplay.of(config, schema, source.actions),

@@ -51,7 +51,7 @@ def check_physics(batch):
 )
 def test_sac_learns_pendulum_from_exact_rows_through_a_killed_collector(run_dir, kind, placement):
     algo = {"num_envs": ENVS, "batch_size": 128, "updates_per_step": 4, "hidden_sizes": [64, 64]}
-    algo |= {"learning_rate": 4e-3, "gamma": 0.97, "tau": 0.05}
+    algo |= {"name": "sac", "learning_rate": 4e-3, "gamma": 0.97, "tau": 0.05}
     training = {"run_dir": str(run_dir), "total_steps": 60_000, "stop_at_return": -300}
     training |= {"num_collectors": 1, "tensorboard": False}
     tree = {"env": {"id": "Pendulum-v1"}, "algo": algo, "training": training}
@@ -68,3 +68,16 @@ def test_sac_learns_pendulum_from_exact_rows_through_a_killed_collector(run_dir,
     batch = load_replay(run_dir)
     assert len(batch) == summary["rows_ingested"]
     check_physics(batch)
+
+
+def test_noise_is_held_and_returns_are_summed_on_the_device(run_dir, kind):
+    algo = {"n_step": 1, "noise_hold": 4, "hidden_sizes": [8], "learning_starts": 80}
+    training = {"run_dir": str(run_dir), "total_steps": 240, "compile": False}
+    tree = {"env": {"id": "Pendulum-v1"}, "algo": algo | {"updates_per_step": 1}}
+    program = "tests.simulated_cuda" if kind == "simulated" else "slipring.cli.launch_runtime"
+    with Launcher(tree | {"training": training}, *ON_GPU, program=program) as run:
+        summary = run.finish(seconds=600)
+    assert (summary["updates"], summary["updates_skipped"], summary["restarts"]) == (20, 0, 0)
+    batch = load_replay(run_dir)
+    running, rewards = batch.extras["running_return"].view(-1, 8), batch.reward.view(-1, 8)
+    torch.testing.assert_close(running[1:], 0.99 * running[:-1] + rewards[1:])

@@ -1,0 +1,121 @@
+"""The algorithm and the settings that `auto` stands for, given a task's spaces."""
+
+import dataclasses
+from typing import Any
+
+from slipring.algorithms import OnPolicyAlgorithm, algorithm_class, default_name
+from slipring.configs import AlgoConfig
+from slipring.configs.recipes import unset_values
+from slipring.configs.schema import KEYS, check_keys_apply
+from slipring.data.layout import ObservationLayout, round_up
+from slipring.policies.actions import ActionSpec
+
+# docs/benchmarks.md has the experiments behind these.
+_OFF_POLICY: dict[str, Any] = {
+    "hidden_sizes": (128, 128),
+    "normalize_observations": True,
+}
+_DQN: dict[str, Any] = {"n_step": 3, "tau": 0.02, "epsilon": 0.02}
+_SAC: dict[str, Any] = {
+    "critic_hidden_sizes": (256, 256),
+    # With three steps HalfCheetah often learns to run on its back.
+    "n_step": 2,
+    "tau": 0.04,
+    "actor_interval": 2,
+    "initial_temperature": 0.1,
+}
+# Values of up to 100, which is about their size in the tasks that SAC's usual rate is tuned on.
+_SINGLE_VALUES: dict[str, Any] = {"reward_scale": 20.0}
+_ATOMS: dict[str, Any] = {"value_range": (-6.0, 6.0), "initial_temperature": 0.01}
+# XQC's ideas, on a narrow network. They double an update's work, and pay from so many actions.
+_XQC: dict[str, Any] = {
+    "batch_norm": True,
+    "unit_norm": True,
+    "atoms": 96,
+    "critic_hidden_sizes": (192, 192),
+    "n_step": 3,
+    "tau": 0.02,
+}
+XQC_ACTIONS, XQC_ENTROPY_AN_ACTION = 8, -0.5
+# Batch statistics need so many rows.
+XQC_LEAST_BATCH = 32
+
+# The small one is DQN's, and that of batch norm, whose joint batch has twice the rows.
+BATCH, SMALL_BATCH = 256, 128
+# The transitions for each update.
+_TRANSITIONS = {"sac": 8, "dqn": 4}
+# Past so many updates for a vector step, batches grow instead.
+MOST_UPDATES, LARGEST_BATCH = 16, 4096
+
+
+def fill_in(
+    algo: AlgoConfig, layout: ObservationLayout, actions: ActionSpec, learners: int
+) -> tuple[AlgoConfig, dict[str, int]]:
+    """`algo` with a value for what is unset, and the defaults of its batch size and updates.
+
+    Raises `ConfigError` for a key that the algorithm would ignore.
+    """
+    name = default_name(actions) if algo.name == "auto" else algo.name
+    named = dataclasses.replace(algo, name=name)
+    check_keys_apply(named)
+    on_policy = issubclass(algorithm_class(name), OnPolicyAlgorithm)
+    images = layout.has_image({*layout.actor, *layout.critic})
+    counts = {k: KEYS[f"algo.{k}"].metadata["default"] for k in ("batch_size", "updates_per_step")}
+    if algo.name == "auto" and not on_policy:
+        recipe = _OFF_POLICY | {"normalize_rewards": not _has_own_units(algo)}
+        if name == "dqn":
+            recipe |= _DQN
+        else:
+            rows = (algo.batch_size or SMALL_BATCH) // learners
+            plain = (images and algo.encoder != "flat") or rows < XQC_LEAST_BATCH
+            recipe |= _sac(algo, actions.size, plain=plain)
+        recipe |= {"n_step": 1} if algo.memory else {}
+        named = dataclasses.replace(algo, name=name, **unset_values(algo, recipe))
+        counts = _counts(named, learners)
+    suited = {
+        "encoder": "conv" if images else "flat",
+        "normalize_observations": on_policy,
+        "max_grad_norm": 1.0 if on_policy else 0.0,
+        "lr_schedule": "adaptive" if on_policy else "constant",
+    }
+    values = unset_values(named, suited)
+    if not on_policy:
+        values |= {key: getattr(algo, key) or count for key, count in counts.items()}
+    return dataclasses.replace(named, **values), counts
+
+
+def _has_own_units(algo: AlgoConfig) -> bool:
+    """Whether the config counts on values in the units of the task's rewards."""
+    given = vars(algo)
+    if given["normalize_rewards"] != "auto":
+        return not algo.normalize_rewards
+    scaled = given["reward_scale"] != "auto" or given["value_range"] != "auto"
+    return scaled or algo.prior_scale > 0 or algo.cost_budget is not None
+
+
+def _sac(algo: AlgoConfig, actions: int, *, plain: bool) -> dict[str, Any]:
+    if _has_own_units(algo):
+        return _SAC
+    given = vars(algo)
+    own = given["network"] not in ("auto", "mlp", "residual") or algo.encoder not in (
+        "auto",
+        "flat",
+    )
+    other_norm = algo.layer_norm or given["batch_norm"] is False
+    # Relabelled returns can be far larger than real ones, and would fall outside the atoms.
+    plain = plain or own or other_norm or bool(algo.memory or algo.her_goals)
+    recipe = dict(_SAC)
+    wanted = actions >= XQC_ACTIONS or given["network"] == "residual"
+    if wanted and not plain and algo.atoms is not None:
+        recipe |= _XQC | {"target_entropy": XQC_ENTROPY_AN_ACTION * actions}
+    atoms = recipe.get("atoms") if given["atoms"] == "auto" else algo.atoms
+    return recipe | (_ATOMS if atoms else _SINGLE_VALUES)
+
+
+def _counts(algo: AlgoConfig, learners: int) -> dict[str, int]:
+    size = BATCH if algo.name == "sac" and not algo.batch_norm else SMALL_BATCH
+    wanted = -(-algo.num_envs // _TRANSITIONS[algo.name])
+    updates = min(wanted, MOST_UPDATES)
+    unit = learners * (algo.sequence_length if algo.memory else 1)
+    size = round_up(min(size * (wanted // updates), LARGEST_BATCH), unit)
+    return {"batch_size": size, "updates_per_step": updates}
