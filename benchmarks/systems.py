@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import json
+import math
 import os
 import subprocess
 import sys
@@ -30,30 +31,32 @@ def installed_peers() -> list[str]:
     return [peer for peer, (module, _) in PEERS.items() if importlib.util.find_spec(module)]
 
 
-def _settings(preset: str, overrides: list[str]) -> str:
-    """The config as JSON, with the defaults that a run would fill in."""
+def _settings(preset: str, overrides: list[str], limit_s: float) -> str:
+    """The config as JSON, with the defaults that a run of a named algorithm would fill in."""
     config = load_config(preset, overrides)
     tree, algo = dataclasses.asdict(config), config.algo
     if algo.name != "ppo":
         filled = resolve_runtime_settings(config, algo_name=algo.name, num_envs=algo.num_envs)
         tree["algo"] |= {key: getattr(filled, key) for key in ("batch_size", "updates_per_step")}
-    return json.dumps(tree)
+    return json.dumps(tree | {"limit_s": limit_s})
 
 
-def train(system: str, preset: str, overrides: list[str]) -> dict:
+def train(system: str, preset: str, overrides: list[str], limit_s: float = math.inf) -> dict:
     """The run's summary, with its precision, its curve and the seconds from launch to exit.
 
     `system` is a peer, "slipring" for the command, "slipring.launch" for the function, or
-    `COLD` for the command with empty compile caches.
+    `COLD` for the command with empty compile caches. A peer followed by an algorithm, as in
+    "sbx CrossQ", has its own best settings, and stops after `limit_s`.
     """
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
         caches = ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR")
         env = os.environ | dict.fromkeys(caches if system == COLD else (), empty)
         summary = Path(folder, "summary.json")
         ours = [*overrides, f"training.run_dir={folder}", "training.device=cpu"]
-        if system in PEERS:
-            settings = _settings(preset, overrides)
-            command = ["-m", f"benchmarks.peers.{PEERS[system][1]}", system, settings, summary]
+        peer, _, algorithm = system.partition(" ")
+        if peer in PEERS:
+            module = f"benchmarks.peers.{'tuned' if algorithm else PEERS[peer][1]}"
+            command = ["-m", module, system, _settings(preset, overrides, limit_s), summary]
         elif system == "slipring.launch":
             command = ["-c", _LAUNCH, preset, *ours]
         else:
@@ -64,10 +67,12 @@ def train(system: str, preset: str, overrides: list[str]) -> dict:
         if result.returncode:
             raise RuntimeError(f"{system} failed:\n{result.stderr[-3000:]}")
         found = {"precision": "fp32", "seconds": seconds} | json.loads(summary.read_text())
-        if system not in PEERS:
+        if peer not in PEERS:
             lines = read_metrics(Path(folder))
             described = json.loads(Path(folder, "run_config.json").read_text())
             found["precision"] = described["resolved"]["precision"]
             found["curve"] = [(line["env_steps"], line["mean_return"]) for line in lines]
+            ended = lines[-1]["wall_seconds"]
+            found["countdown"] = [(ended - m["wall_seconds"], m["mean_return"]) for m in lines]
             found["costs"] = [(m["env_steps"], m["env/cost"]) for m in lines if "env/cost" in m]
         return found

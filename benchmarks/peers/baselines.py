@@ -3,17 +3,14 @@
 python -m benchmarks.peers.baselines sb3|sb3-contrib|sbx SETTINGS_JSON SUMMARY_FILE
 """
 
-import importlib
 import json
-import os
 import pkgutil
 import statistics
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
-LIBRARIES = {"sbx": "sbx", "sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib"}
+from benchmarks.peers.training import import_library, learn
 
 
 def image_options(algo):
@@ -100,11 +97,7 @@ def exploration(algo, env):
 def main():
     peer, settings, out = sys.argv[1], json.loads(sys.argv[2]), Path(sys.argv[3])
     task, algo, training = settings["env"], settings["algo"], settings["training"]
-    # Slipring keeps its compiled update between runs, so SBX does too.
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "slipring", "jax")
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    library = importlib.import_module(LIBRARIES[peer])
+    library = import_library(peer)
     from stable_baselines3.common.env_util import make_vec_env
 
     source = task["id"] or pkgutil.resolve_name(task["factory"])
@@ -125,34 +118,7 @@ def main():
         device="cpu",
         **options,
     )
-    marks, curve = [], []
-
-    def mean_return():
-        returns = [episode["r"] for episode in list(model.ep_info_buffer)[-10:]]
-        return statistics.fmean(returns) if returns else None
-
-    def keep_going(*_):
-        # Counted from the end of the first updates, which leaves the peer's compiling out.
-        if not marks and model._n_updates:
-            marks.append(
-                (time.monotonic(), model.num_timesteps - algo["num_envs"], model._n_updates)
-            )
-        if model.num_timesteps >= (len(curve) + 1) * training["total_steps"] / 200:
-            curve.append((model.num_timesteps, mean_return()))
-        wanted = training["stop_at_return"]
-        return wanted is None or len(model.ep_info_buffer) < 10 or mean_return() <= wanted
-
-    model.learn(training["total_steps"], callback=keep_going)
-    began, steps, updates = marks[0]
-    seconds = time.monotonic() - began
-    summary = {
-        "env_steps": model.num_timesteps,
-        "updates": model._n_updates,
-        "steps_per_second": (model.num_timesteps - steps) / seconds,
-        "updates_per_second": (model._n_updates - updates) / seconds,
-        "mean_return": mean_return(),
-        "curve": curve,
-    }
+    summary = learn(model, training["total_steps"], training["stop_at_return"])
     out.write_text(json.dumps(summary))
 
 
