@@ -36,6 +36,7 @@ def measure(network, nodes, envs, step_s):
         tree = {
             "env": {"factory": "benchmarks.tasks:Drift", "kwargs": {"step_s": step_s}},
             "algo": {
+                "name": "sac",
                 "num_envs": nodes * envs,
                 "updates_per_step": 1,
                 "batch_size": 8,

@@ -40,7 +40,7 @@ def plan_for(task, collectors, envs, backend="gymnasium"):
     training = {"num_collectors": collectors, "device": "cpu"}
     tree = {
         "env": {"id": task, "backend": backend},
-        "algo": {"num_envs": collectors * envs},
+        "algo": {"name": "sac", "num_envs": collectors * envs},
         "training": training,
     }
     return make_plan(load_config(tree))

@@ -55,6 +55,7 @@ def main():
         kwargs = {"task": arguments.task, "auto_reset": arguments.auto_reset, "record": record}
         env = {"factory": "benchmarks.mjlab_check:make", "backend": "tensor", "kwargs": kwargs}
         algo = {"num_envs": 16, "actor_obs_groups": "actor", "critic_obs_groups": GROUP}
+        algo["name"] = "sac"
         training = {"total_steps": 4800, "num_collectors": 1, "run_dir": f"{folder}/run"}
         tree = {"env": env | {"device": arguments.device}, "algo": algo, "training": training}
         summary = slipring.launch(tree)

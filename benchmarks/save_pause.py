@@ -20,7 +20,9 @@ def main():
     options.add_argument("--tasks", nargs="+", default=["HalfCheetah-v5", "Ant-v5", "Humanoid-v5"])
     arguments, rows = options.parse_args(), []
     for task in arguments.tasks:
-        plan = make_plan(load_config({"env": {"id": task}, "training": {"device": "cpu"}}))
+        plan = make_plan(
+            load_config({"env": {"id": task}}, ["algo.name=sac", "training.device=cpu"])
+        )
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(plan.allocate()) as shared:
             part = plan.learner
             learner = Learner(part.learner, Updater(part.updater), shared)

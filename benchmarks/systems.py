@@ -35,7 +35,7 @@ def _settings(preset: str, overrides: list[str], limit_s: float) -> str:
     """The config as JSON, with the defaults that a run of a named algorithm would fill in."""
     config = load_config(preset, overrides)
     tree, algo = dataclasses.asdict(config), config.algo
-    if algo.name != "ppo":
+    if algo.name not in ("ppo", "auto"):
         filled = resolve_runtime_settings(config, algo_name=algo.name, num_envs=algo.num_envs)
         tree["algo"] |= {key: getattr(filled, key) for key in ("batch_size", "updates_per_step")}
     return json.dumps(tree | {"limit_s": limit_s})

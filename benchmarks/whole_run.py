@@ -1,7 +1,8 @@
 """Whole training runs beside SBX, Stable-Baselines3 and TorchRL, at the same settings.
 
 The systems take turns, each run is a fresh process timed from outside, and the table gives
-medians. Compile caches are filled first, by a short run that is not counted.
+medians. Compile caches are filled first, by a short run that is not counted. Every workload names
+its algorithm, and so has the standard settings and not those of `algo.name: auto`.
 """
 
 import json

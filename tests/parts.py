@@ -16,7 +16,7 @@ UPDATES = {
     "td3": {"name": "td3", "factory": "tasks:Ramp", "normalize_observations": True},
     # Not dueling: a candidate's bias then has no true gradient, and Adam follows its rounding.
     "dqn": {"factory": "tasks:Shop", "heads": 2, "prioritized": True, "dueling": False},
-    "images": {"factory": "tasks:Echo", "kwargs": {"observations": "everything"}},
+    "images": {"name": "sac", "factory": "tasks:Echo", "kwargs": {"observations": "everything"}},
 }
 
 

@@ -38,7 +38,7 @@ def config(run_dir, factory="counting:Counting", kwargs=None, **keys):
         # Single steps and plain networks, whichever algorithm suits the task.
         tree["algo"] = {key: STANDARD[key] for key in PLAIN} | tree["algo"]
         tree["algo"]["normalize_observations"] = False
-        if str(factory).startswith(("counting:", "tasks:Faulty")):
+        if str(factory).startswith(("counting:", "tasks:Faulty", "tasks:Ramp")):
             tree["algo"]["name"] = "sac"
     # So that an environment's own assertions fail the test.
     tree["training"]["max_bad_share"] = 0

@@ -13,35 +13,40 @@ from slipring.policies.actions import ActionSpec
 # docs/benchmarks.md has the experiments behind these.
 _OFF_POLICY: dict[str, Any] = {
     "hidden_sizes": (128, 128),
+    "n_step": 3,
     "normalize_observations": True,
 }
-_DQN: dict[str, Any] = {"n_step": 3, "tau": 0.02, "epsilon": 0.02}
-_SAC: dict[str, Any] = {
+_DQN: dict[str, Any] = {"tau": 0.02, "epsilon": 0.02}
+# For what batch norm does not go with.
+_TUNED_SAC: dict[str, Any] = {
     "critic_hidden_sizes": (256, 256),
-    # With three steps HalfCheetah often learns to run on its back.
-    "n_step": 2,
-    "tau": 0.04,
+    "tau": 0.02,
     "actor_interval": 2,
     "initial_temperature": 0.1,
 }
-# Values of up to 100, which is about their size in the tasks that SAC's usual rate is tuned on.
-_SINGLE_VALUES: dict[str, Any] = {"reward_scale": 20.0}
-_ATOMS: dict[str, Any] = {"value_range": (-6.0, 6.0), "initial_temperature": 0.01}
-# XQC's ideas, on a narrow network. They double an update's work, and pay from so many actions.
-_XQC: dict[str, Any] = {
+_CROSSQ: dict[str, Any] = {
+    "batch_norm": True,
+    "target_critics": False,
+    "adam_betas": (0.5, 0.999),
+    "actor_interval": 3,
+    "initial_temperature": 0.1,
+}
+_XQC: dict[str, Any] = _TUNED_SAC | {
+    "critic_hidden_sizes": (192, 192),
     "batch_norm": True,
     "unit_norm": True,
     "atoms": 96,
-    "critic_hidden_sizes": (192, 192),
-    "n_step": 3,
-    "tau": 0.02,
 }
-XQC_ACTIONS, XQC_ENTROPY_AN_ACTION = 8, -0.5
-# Batch statistics need so many rows.
-XQC_LEAST_BATCH = 32
+XQC_ACTIONS, XQC_ENTROPY_AN_ACTION = 12, -0.5
+# With normalised rewards. Single values then reach 50, near their size in the tasks that the usual
+# learning rate is tuned on. Atoms reach a fifth beyond the largest return.
+_SINGLE_VALUES: dict[str, Any] = {"reward_scale": 10.0}
+_ATOMS: dict[str, Any] = {"value_range": (-6.0, 6.0), "initial_temperature": 0.01}
 
 # The small one is DQN's, and that of batch norm, whose joint batch has twice the rows.
 BATCH, SMALL_BATCH = 256, 128
+# Batch statistics need so many rows.
+LEAST_ROWS = 32
 # The transitions for each update.
 _TRANSITIONS = {"sac": 8, "dqn": 4}
 # Past so many updates for a vector step, batches grow instead.
@@ -67,7 +72,7 @@ def fill_in(
             recipe |= _DQN
         else:
             rows = (algo.batch_size or SMALL_BATCH) // learners
-            plain = (images and algo.encoder != "flat") or rows < XQC_LEAST_BATCH
+            plain = (images and algo.encoder != "flat") or rows < LEAST_ROWS
             recipe |= _sac(algo, actions.size, plain=plain)
         recipe |= {"n_step": 1} if algo.memory else {}
         named = dataclasses.replace(algo, name=name, **unset_values(algo, recipe))
@@ -95,21 +100,23 @@ def _has_own_units(algo: AlgoConfig) -> bool:
 
 def _sac(algo: AlgoConfig, actions: int, *, plain: bool) -> dict[str, Any]:
     if _has_own_units(algo):
-        return _SAC
-    given = vars(algo)
-    own = given["network"] not in ("auto", "mlp", "residual") or algo.encoder not in (
+        return _TUNED_SAC
+    given = {key: value for key, value in vars(algo).items() if value != "auto"}
+    own = given.get("network", "mlp") not in ("mlp", "residual") or algo.encoder not in (
         "auto",
         "flat",
     )
-    other_norm = algo.layer_norm or given["batch_norm"] is False
-    # Relabelled returns can be far larger than real ones, and would fall outside the atoms.
-    plain = plain or own or other_norm or bool(algo.memory or algo.her_goals)
-    recipe = dict(_SAC)
-    wanted = actions >= XQC_ACTIONS or given["network"] == "residual"
-    if wanted and not plain and algo.atoms is not None:
-        recipe |= _XQC | {"target_entropy": XQC_ENTROPY_AN_ACTION * actions}
-    atoms = recipe.get("atoms") if given["atoms"] == "auto" else algo.atoms
-    return recipe | (_ATOMS if atoms else _SINGLE_VALUES)
+    other_norm = algo.layer_norm or given.get("batch_norm") is False
+    # Relabelled returns can be far larger than real ones, and would fall outside any atoms.
+    if plain or own or other_norm or algo.memory or algo.her_goals:
+        recipe = _TUNED_SAC
+    elif given.get("atoms", actions >= XQC_ACTIONS) or given.get("network") == "residual":
+        recipe = _XQC | {"target_entropy": XQC_ENTROPY_AN_ACTION * actions}
+    elif given.get("target_critics", "tau" in given):
+        recipe = _TUNED_SAC
+    else:
+        recipe = _CROSSQ
+    return recipe | (_ATOMS if (recipe | given).get("atoms") else _SINGLE_VALUES)
 
 
 def _counts(algo: AlgoConfig, learners: int) -> dict[str, int]:

@@ -11,6 +11,7 @@ STANDARD: dict[str, Any] = {
     "unit_norm": False,
     "learning_rate": 1e-3,
     "final_lr_share": 0.0,
+    "adam_betas": (0.9, 0.999),
     "tau": 0.005,
     "n_step": 1,
     "normalize_rewards": False,

@@ -127,7 +127,7 @@ class AdamConfig:
     """The keys of `algo` that the optimiser reads."""
 
     learning_rate: Tuned = _tuned(number(0, above=True), resumable=True)
-    adam_betas: tuple[float, ...] = _key((0.9, 0.999), rules.pair(number(0, 0.999999)))
+    adam_betas: Tuned = _tuned(rules.pair(number(0, 0.999999)))
     # Decoupled, as in AdamW.
     weight_decay: float = _free(0.0, number(0))
     # Null means `learning_rate`.

@@ -23,17 +23,12 @@ def filled(task, **algo):
 
 
 def test_auto_follows_the_spaces_and_the_number_of_environments():
-    small, large, discrete = filled("Pendulum-v1"), filled("Ant-v5"), filled("CartPole-v1")
-    assert (small.name, small.batch_norm, small.atoms, small.n_step > 1) == (
-        "sac",
-        False,
-        None,
-        True,
-    )
+    small, large, discrete = map(filled, ("Pendulum-v1", "Humanoid-v5", "CartPole-v1"))
+    assert small.name == "sac" and small.batch_norm and not small.target_critics
     assert large.batch_norm and large.unit_norm and large.atoms and large.normalize_rewards
     assert (discrete.name, discrete.normalize_observations) == ("dqn", True)
     paces = [filled("Pendulum-v1", num_envs=count) for count in (1, 64, 1024)]
-    assert [(a.updates_per_step, a.batch_size) for a in paces] == [(1, 256), (8, 256), (16, 2048)]
+    assert [(a.updates_per_step, a.batch_size) for a in paces] == [(1, 128), (8, 128), (16, 1024)]
 
 
 def test_a_key_that_is_set_holds_even_at_the_standard_value():
@@ -51,11 +46,12 @@ def test_a_named_algorithm_has_its_standard_settings():
 
 
 @pytest.mark.parametrize(
-    "keys", [{"memory": "gru"}, {"layer_norm": True}, {"batch_size": 1}, {"network": "residual"}]
+    "keys",
+    [{"memory": "gru"}, {"layer_norm": True}, {"batch_size": 1}, {"tau": 0.01}, {"atoms": 5}],
 )
 def test_auto_makes_way_for_keys_that_its_choices_would_not_go_with(keys):
     algo = filled("Ant-v5", **keys)
-    assert algo.batch_norm == ("network" in keys)
+    assert algo.target_critics and algo.batch_norm == ("atoms" in keys)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +75,7 @@ def rescaled(task, reward, offset):
     return TransformObservation(env, lambda seen: seen + np.float32(offset), space)
 
 
-@pytest.mark.parametrize("task", ["Pendulum-v1", "CartPole-v1", "Ant-v5"])
+@pytest.mark.parametrize("task", ["Pendulum-v1", "CartPole-v1", "Humanoid-v5"])
 def test_the_units_of_rewards_change_nothing_that_is_learned(tmp_path, task):
     found = []
     for reward in (1024, 1 / 1024):
