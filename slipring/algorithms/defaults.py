@@ -102,10 +102,7 @@ def _sac(algo: AlgoConfig, actions: int, *, plain: bool) -> dict[str, Any]:
     if _has_own_units(algo):
         return _TUNED_SAC
     given = {key: value for key, value in vars(algo).items() if value != "auto"}
-    own = given.get("network", "mlp") not in ("mlp", "residual") or algo.encoder not in (
-        "auto",
-        "flat",
-    )
+    own = ":" in algo.network + algo.encoder
     other_norm = algo.layer_norm or given.get("batch_norm") is False
     # Relabelled returns can be far larger than real ones, and would fall outside any atoms.
     if plain or own or other_norm or algo.memory or algo.her_goals:

@@ -14,13 +14,13 @@ RUNNING_RETURN = RowField("running_return", Source.RUNNING_SUM)
 # No running return that has been sampled is larger than this, once it is scaled.
 LARGEST_RETURN = 5.0
 _MOMENTS = Normalizer(name="returns", size=1, enabled=True)
-_PEAK = "returns.peak"
+PEAK = "returns.peak"
 # The divisor while every reward has been zero.
 _LEAST = 1e-12
 
 
 def initial() -> Tensors:
-    return _MOMENTS.initial() | {_PEAK: torch.tensor(0.0)}
+    return _MOMENTS.initial() | {PEAK: torch.tensor(0.0)}
 
 
 def observe(state: Mapping[str, Tensor], returns: Tensor, rewards: Tensor, step: Tensor) -> Tensors:
@@ -28,11 +28,11 @@ def observe(state: Mapping[str, Tensor], returns: Tensor, rewards: Tensor, step:
     # A row's later rewards are not in its running return. Among several learners a peak is
     # approached in steps, since their one collective is a mean.
     largest = torch.maximum(returns.abs(), rewards.abs()).amax()
-    (peak,) = average([torch.maximum(state[_PEAK], largest)])
-    return _MOMENTS.observe(state, returns[:, None], step) | {_PEAK: peak}
+    (peak,) = average([torch.maximum(state[PEAK], largest)])
+    return _MOMENTS.observe(state, returns[:, None], step) | {PEAK: peak}
 
 
 def factor(state: Mapping[str, Tensor]) -> Tensor:
     """What rewards are multiplied by."""
     deviation = state["returns.variance"][0].sqrt()
-    return 1 / torch.maximum(deviation, state[_PEAK] / LARGEST_RETURN).clamp(min=_LEAST)
+    return 1 / torch.maximum(deviation, state[PEAK] / LARGEST_RETURN).clamp(min=_LEAST)

@@ -41,37 +41,36 @@ def build_library(graph: Any, tensors: Sequence[Tensor], options: Mapping[str, A
         # Inductor looks up a collective's group by name. The library finds the real one as it runs.
         store = _find("torch.testing._internal.distributed.fake_pg:FakeStore")()
         torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
-    _mend_inductor()
+    # These last for the rest of the process, and most graphs build without them.
+    for change in (_mend_loop_fusion, _drop_input_checks):
+        with contextlib.suppress(MissingInternalError):
+            change()
     return str(_find("torch._inductor:aot_compile")(graph, tuple(tensors), options=options))
 
 
-def _mend_inductor() -> None:
-    """Change two things in the compiler, for the rest of the process. Neither is essential."""
-    with contextlib.suppress(MissingInternalError):
-        body, read = (
-            _find(f"torch._inductor.loop_body:LoopBody{n}") for n in ("", ".get_read_expr")
-        )
+def _mend_loop_fusion() -> None:
+    """Inductor asks each user of a buffer how it reads it, and fails on one that does not."""
+    body = _find("torch._inductor.loop_body:LoopBody")
+    read = _find("torch._inductor.loop_body:LoopBody.get_read_expr")
 
-        def read_if_any(self: Any, buffer: str) -> Any:
-            # Fusing outer loops asks each user of a buffer how it reads it, and fails on one that
-            # is only ordered after it.
-            with contextlib.suppress(KeyError):
-                return read(self, buffer)
+    def read_if_any(self: Any, buffer: str) -> Any:
+        with contextlib.suppress(KeyError):
+            return read(self, buffer)
 
-        body.get_read_expr = read_if_any
-    with contextlib.suppress(MissingInternalError):
-        name, current = (
-            "torch._inductor.codegen.cpp_wrapper_cpu:CppWrapperCpu",
-            _find("torch._inductor.virtualized:V"),
-        )
-        wrapper, checks = _find(name), _find(f"{name}.generate_input_output_runtime_checks")
+    body.get_read_expr = read_if_any
 
-        def no_checks(self: Any) -> None:
-            # A function for each input, which only a debugging variable calls, is most of the C++.
-            with mock.patch.object(current.graph, "graph_inputs", {}):
-                checks(self)
 
-        wrapper.generate_input_output_runtime_checks = no_checks
+def _drop_input_checks() -> None:
+    """Only a debugging variable runs them, and they take a third of the wrapper's build."""
+    name = "torch._inductor.codegen.cpp_wrapper_cpu:CppWrapperCpu"
+    write = _find(f"{name}.generate_input_output_runtime_checks")
+    current = _find("torch._inductor.virtualized:V")
+
+    def write_none(self: Any) -> None:
+        with mock.patch.object(current.graph, "graph_inputs", {}):
+            write(self)
+
+    _find(name).generate_input_output_runtime_checks = write_none
 
 
 def load_library(path: Path) -> Callable[[list[Tensor]], Sequence[Tensor]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from slipring.algorithms import Algorithm, Network
+from slipring.algorithms.reward_normalizer import PEAK
 from slipring.configs import ConfigError
 from slipring.data.layout import ObservationLayout
 from slipring.data.tensors import Tensors
@@ -40,6 +41,8 @@ def initial_weights(run_dir: Path, algorithm: Algorithm, warn: Callable[[str], N
         raise ConfigError(_KEY, f"from {run_dir}, {'; '.join(words)}")
     for sentence in words:
         warn(f"From {run_dir}, {sentence}. It starts untrained.")
+    # The rewards may be smaller here, and this would never fall.
+    ours.pop(PEAK, None)
     return {
         name: theirs[name]
         for name, tensor in ours.items()

@@ -37,6 +37,7 @@ def test_pendulum_learns(run_dir, network):
     keys = {
         "hidden_sizes": [64, 64],
         "batch_size": 128,
+        "name": "sac",
         "learning_rate": 0.004,
         "tau": 0.03,
         "gamma": 0.97,
