@@ -29,7 +29,9 @@ _OPTIONS = COMMON_OPTIONS | {
     # One graph gains nothing from a pool of compiler processes.
     "compile_threads": 1,
     # The wrapper runs as fast as at O1, and builds in a quarter less time. O0 slows small updates.
-    "aot_inductor.compile_wrapper_opt_level": "Og",
+    "aot_inductor.compile_wrapper_opt_level": os.environ.get(
+        "AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "Og"
+    ),
     "aot_inductor.enable_line_tables": False,
     # Take the processor's word for its vector instructions. Trial builds of each set take seconds.
     "cpp.vec_isa_ok": True,
