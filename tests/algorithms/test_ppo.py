@@ -210,7 +210,7 @@ def test_it_takes_what_the_other_algorithms_do(run_dir, task, keys):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"name": "ppo", "tau": 0.1}, "algo.tau: is for sac, td3 and dqn, and this is ppo"),
+        ({"name": "ppo", "tau": 0.1}, "algo.tau: is for sac, .*dqn, and this is ppo"),
         ({"name": "ppo", "minibatches": 3}, "algo.minibatches: must divide the 40 rows"),
         ({"name": "ppo", "memory": "gru"}, "algo.minibatches: .*sequence_length=16"),
         ({"name": "ppo", "initial_replay": "x"}, "training.initial_replay: an on-policy run"),

@@ -156,7 +156,7 @@ def test_hindsight_solves_a_sparse_task_that_fails_without_it(tmp_path):
         (BITS, {"target": "sarsa"}, "cannot be relabelled"),
         (BITS, {"actor_obs_groups": "achieved_goal"}, "desired_goal among"),
         (BITS | {"wrappers": ["gymnasium.wrappers:NormalizeReward"]}, {}, "NormalizeReward"),
-        (BITS, {"name": "ppo"}, "is for sac, td3 and dqn"),
+        (BITS, {"name": "ppo"}, "is for sac, flashsac, td3 and dqn"),
     ],
 )
 def test_what_cannot_be_relabelled_is_refused(run_dir, env, keys, cause):
