@@ -2,8 +2,8 @@
 
 python -m benchmarks.peers.tuned "LIBRARY ALGORITHM" SETTINGS_JSON SUMMARY_FILE
 
-SAC and CrossQ have every setting of Slipring's tuned SAC that they take. DQN and PPO have those of
-the RL Baselines3 Zoo.
+SAC and CrossQ have every setting of Slipring's tuned SAC that they take, and the narrow CrossQ
+those of its default. DQN and PPO have those of the RL Baselines3 Zoo.
 """
 
 import json
@@ -21,7 +21,7 @@ CONTINUOUS = {
     "SAC": _SAC,
     "SAC, narrow": _SAC | _NARROW,
     "CrossQ": _TUNED | {"policy_kwargs": {"net_arch": {"pi": [128, 128], "qf": [256, 256]}}},
-    "CrossQ, narrow": _TUNED | _NARROW,
+    "CrossQ, narrow": _TUNED | _NARROW | {"n_steps": 2},
 }
 
 

@@ -27,6 +27,8 @@ _TUNED_SAC: dict[str, Any] = {
 _CROSSQ: dict[str, Any] = {
     "batch_norm": True,
     "target_critics": False,
+    # With three, HalfCheetah often settles into a slow gait.
+    "n_step": 2,
     "adam_betas": (0.5, 0.999),
     "actor_interval": 3,
     "initial_temperature": 0.1,
