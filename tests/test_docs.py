@@ -13,7 +13,7 @@ import slipring
 from slipring.cli import launch_runtime, main
 from slipring.configs import loader
 from slipring.configs.preset_files import preset_names
-from slipring.configs.schema import dotted_values
+from slipring.configs.tree import dotted_values
 from slipring.storage import checkpoints
 from tests.runs import ROOT
 

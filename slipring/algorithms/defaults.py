@@ -6,7 +6,8 @@ from typing import Any
 from slipring.algorithms import OnPolicyAlgorithm, algorithm_class, default_name
 from slipring.configs import AlgoConfig
 from slipring.configs.recipes import unset_values
-from slipring.configs.schema import KEYS, check_keys_apply
+from slipring.configs.schema import KEYS
+from slipring.configs.tree import check_keys_apply
 from slipring.data.layout import ObservationLayout, round_up
 from slipring.policies.actions import ActionSpec
 

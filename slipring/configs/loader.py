@@ -14,16 +14,9 @@ from slipring.configs.document import MAX_DEPTH, parse_document, read_document
 from slipring.configs.errors import ConfigError
 from slipring.configs.objects import Objects
 from slipring.configs.preset_files import PRESETS, preset_names
-from slipring.configs.schema import (
-    KEYS,
-    SECTIONS,
-    Config,
-    as_tree,
-    build_config,
-    dotted_values,
-    is_null_default,
-)
+from slipring.configs.schema import KEYS, SECTIONS, Config
 from slipring.configs.settings import SETTING_KEYS, check_setting
+from slipring.configs.tree import as_tree, build_config, dotted_values, is_null_default
 
 Source = str | os.PathLike[str] | Config | Mapping[Any, Any]
 # `key=value` strings, or values by dotted key or by section.

@@ -6,7 +6,8 @@ from typing import Any
 
 from slipring.configs import rules
 from slipring.configs.errors import ConfigError
-from slipring.configs.schema import KEYS, Config, as_tree, dotted_values
+from slipring.configs.schema import KEYS, Config
+from slipring.configs.tree import as_tree, dotted_values
 
 SETTING_KEYS = tuple(key for key, field in KEYS.items() if "maximum" in field.metadata)
 

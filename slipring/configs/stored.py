@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from slipring.configs.objects import OBJECT_KEYS, is_plain
-from slipring.configs.schema import Config, as_tree, dotted_values
+from slipring.configs.schema import Config
+from slipring.configs.tree import as_tree, dotted_values
 
 
 def as_json(config: Config) -> dict[str, Any]:

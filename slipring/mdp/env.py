@@ -12,7 +12,7 @@ from slipring.compiling.binding import argument_names, bind, flat_arguments
 from slipring.compiling.compiler import Compiled, compile_calls
 from slipring.compiling.verification import restoring, step_down, verify
 from slipring.configs import ConfigError
-from slipring.configs.schema import NEAR
+from slipring.configs.tree import NEAR
 from slipring.data.layout import ACTION_INFO_KEYS, PLAIN_KEY
 from slipring.mdp.combiners import GRACE_STEPS
 from slipring.mdp.component import ComponentError, MdpComponent

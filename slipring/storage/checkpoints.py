@@ -23,7 +23,8 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from slipring.configs.schema import Config, build_config
+from slipring.configs.schema import Config
+from slipring.configs.tree import build_config
 from slipring.data.progress import Progress
 from slipring.data.schema import RowSchema
 from slipring.data.tensors import Tensors

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from slipring.configs import Config, ConfigError
-from slipring.configs.schema import KEYS, dotted_values
+from slipring.configs.schema import KEYS
 from slipring.configs.stored import as_json
+from slipring.configs.tree import dotted_values
 from slipring.storage import checkpoints
 
 

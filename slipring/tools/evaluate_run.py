@@ -11,7 +11,8 @@ from typing import Any
 from slipring.configs import Config, ConfigError, TrainingConfig, rules
 from slipring.configs.curriculum import dotted_entries
 from slipring.configs.loader import Overrides, blame, load_config
-from slipring.configs.schema import ObservationConfig, as_tree, dotted_values
+from slipring.configs.schema import ObservationConfig
+from slipring.configs.tree import as_tree, dotted_values
 from slipring.envs.backends import find_maker, takes_keyword
 from slipring.envs.groups.checked import CheckedGroup
 from slipring.envs.probe import spaces_of
