@@ -94,6 +94,7 @@ class Check:
         large = ["env.id=null", "env.backend=tensor", "env.factory=benchmarks.tasks:sliders"]
         large += ["env.device=cuda", "training.total_steps=4e6"]
         self.train("large batch on a tensor task", "large-batch", large, "steps_per_second")
+        self.train("FlashSAC on a tensor task", "flashsac", large, "steps_per_second")
         on_policy = [*large, "algo.actor_obs_groups=null", "algo.critic_obs_groups=null"]
         self.train("PPO on a tensor task", "legged-ppo", on_policy, "steps_per_second")
         if importlib.util.find_spec("unilab"):
@@ -113,8 +114,8 @@ def main():
         check.run("the GPU", [sys.executable, "-c", probe])
         stages = arguments.only if check.verdicts == {"pass"} else ()
         if "default" in stages:
-            keys = ["training.total_steps=40000"]
-            check.train("Pendulum in the default placement", "pendulum", keys, "mean_return")
+            keys = ["env.id=Pendulum-v1", "training.total_steps=40000"]
+            check.train("Pendulum with nothing set", "benchmarks/empty.yaml", keys, "mean_return")
         if "tests" in stages:
             check.test()
         if "timings" in stages:
