@@ -7,7 +7,8 @@ carry all night.
 import fcntl
 import gc
 import os
-import tempfile
+import shutil
+import uuid
 import zlib
 from collections.abc import Sequence
 from functools import partial
@@ -66,7 +67,20 @@ def build(function: Function, tensors: Sequence[Tensor], threads: int, library: 
     with library.with_suffix(".lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not is_intact(library):
-            one_off.call(partial(_build, function, list(tensors), threads, library))
+            _scratch(library).mkdir(exist_ok=True)
+            try:
+                one_off.call(partial(_build, function, list(tensors), threads, library))
+            finally:
+                shutil.rmtree(_scratch(library), ignore_errors=True)
+
+
+def was_begun(library: Path) -> bool:
+    """Whether a build of it is under way, or was killed."""
+    return _scratch(library).exists()
+
+
+def _scratch(library: Path) -> Path:
+    return library.with_suffix(".build")
 
 
 def is_intact(library: Path) -> bool:
@@ -88,9 +102,11 @@ def _build(function: Function, tensors: Sequence[Tensor], threads: int, library:
     # Inductor writes the thread count into the code unless it equals this, and a learner may want
     # fewer. Its `dynamic_threads` option would put a barrier around even the smallest loop.
     os.cpu_count = lambda: threads
+    # Inductor's own cache has no checksums, and would only hold a second copy. What a killed build
+    # left in it may be cut short.
+    folder = _scratch(library) / uuid.uuid4().hex
+    folder.mkdir()
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = str(folder)
     graph = trace(function, tensors)
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        # Inductor's own cache has no checksums, and would only hold a second copy.
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
-        os.replace(torch_internals.build_library(graph, tensors, _OPTIONS), library)
+    os.replace(torch_internals.build_library(graph, tensors, _OPTIONS), library)
     library.with_suffix(".crc32").write_bytes(_checksum(library))

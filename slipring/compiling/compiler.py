@@ -2,8 +2,8 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,9 @@ from slipring.ipc.linux import processor_identity
 
 # Takes a list of the function's arguments.
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
+Calls = Sequence[tuple[Function, Sequence[Tensor]]]
+# Three such builds get as much of a busy core as one worker does.
+BACKGROUND_NICENESS = 5
 # Independent small kernels, such as Adam's for each weight, are launched as one.
 _GPU_OPTIONS = {"combo_kernels": True, "combo_kernel_allow_mixed_sizes": 2}
 
@@ -27,23 +30,59 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slipring"
 
 
-def compile_calls(calls: Sequence[tuple[Function, Sequence[Tensor]]]) -> list[Compiled]:
+def compile_calls(calls: Calls) -> list[Compiled]:
     """A fast form of each function, for tensors shaped and strided like those given.
 
     May run each once, and so change the tensors.
     """
     if calls[0][1][0].device.type != "cpu":
         return [compile_in_process(*call) for call in calls]
-    libraries = [cache_folder() / f"{fingerprint(*call)}.so" for call in calls]
-    with ThreadPoolExecutor() as pool:
-        builds = [
-            pool.submit(build, *call, torch.get_num_threads(), library)
-            for call, library in zip(calls, libraries, strict=True)
-            if not builder.is_intact(library)
+    return Builds(calls).load()
+
+
+class Builds:
+    """The libraries of some calls on a CPU. Other processes build those that the cache lacks.
+
+    Making one runs each call, and so may change the tensors. A build ends with its caller's process
+    group. So only the first is left in the background: a caller that finds one begun waits for it,
+    or short runs would never fill the cache.
+    """
+
+    def __init__(self, calls: Calls, *, background: bool = False) -> None:
+        self._libraries = [cache_folder() / f"{fingerprint(*call)}.so" for call in calls]
+        every = zip(self._libraries, calls, strict=True)
+        missing = {library: call for library, call in every if not builder.is_intact(library)}
+        self._background = background and not any(map(builder.was_begun, missing))
+        self._errors: list[Exception] = []
+        self._threads = [
+            threading.Thread(
+                target=self._build, args=(*call, torch.get_num_threads(), library), daemon=True
+            )
+            for library, call in missing.items()
         ]
-    for done in builds:
-        done.result()
-    return [torch_internals.load_library(path) for path in libraries]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def due(self) -> bool:
+        """Whether to `load` now: they have ended, or are to be waited for."""
+        return not (self._background and any(thread.is_alive() for thread in self._threads))
+
+    def load(self) -> list[Compiled]:
+        """Wait for them. Raises the error of one that failed."""
+        for thread in self._threads:
+            thread.join()
+        if self._errors:
+            raise self._errors[0]
+        return [torch_internals.load_library(path) for path in self._libraries]
+
+    def _build(self, *arguments: Any) -> None:
+        try:
+            # On Linux this holds for the thread, and for the processes that it starts.
+            os.nice(BACKGROUND_NICENESS if self._background else 0)
+            build(*arguments)
+        except Exception as error:
+            self._errors.append(error)
 
 
 def compile_in_process(function: Function, tensors: Sequence[Tensor]) -> Compiled:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slipring.compiling.binding import bind
-from slipring.compiling.compiler import compile_calls
+from slipring.compiling.binding import bind, flat_arguments
+from slipring.compiling.compiler import Builds
 from slipring.compiling.cuda import capture
 from slipring.compiling.verification import Call, verify
 from slipring.data.examples import fill_randomly
@@ -60,10 +60,14 @@ class PolicyForward:
         sizes = sorted({-(-len(self._batch) // 2**halvings) for halvings in range(5)})
         self._fast = {size: self._checked(capture(self._bind(size)[1]), size) for size in sizes}
 
-    def compile(self, size: int) -> None:
-        """Run compiled code for up to `size` rows, unless compiling fails or it disagrees."""
-        function, tensors = bind(functools.partial(_answer, self._policy), self._arguments(size))
-        (compiled,) = compile_calls([(function, tensors)])
+    def start_build(self, size: int, *, background: bool) -> Builds:
+        """Begin to compile the pass over `size` rows."""
+        call = bind(functools.partial(_answer, self._policy), self._arguments(size))
+        return Builds([call], background=background)
+
+    def load(self, size: int, build: Builds) -> None:
+        """Run that build for up to `size` rows, unless it failed or it disagrees."""
+        (compiled,), tensors = build.load(), flat_arguments(self._arguments(size))
         self._fast = {size: self._checked(functools.partial(compiled, tensors), size)}
 
     def _checked(self, call: Call, size: int) -> Call:

@@ -1,12 +1,15 @@
 """The inference server: one forward pass for whatever requests are ready."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from slipring.compiling.compiler import Builds
 from slipring.compiling.verification import step_down
 from slipring.inference.acting import BoardWeights, PolicyForward
 from slipring.ipc.assignment import Assignment
@@ -27,6 +30,8 @@ class ServerSpec:
     device: str
     # Whether to compile the forward pass, or on a GPU to replay it as CUDA graphs.
     compile: bool
+    # Whether to serve eagerly while the compiler works.
+    in_background: bool
     # A product's rounding depends on its batch, so a reproducible run serves each slot alone.
     batch_across_slots: bool
 
@@ -45,10 +50,12 @@ class InferenceServer:
         self._spec, self._phase = spec, channels.phase.array()
         self._slots = RequestReader(channels.inference, channels.collector_bells)
         self._batches = self._rows = 0
+        self._report = report
+        self._build: Builds | None = None
         # Its kernels go ahead of the learner's. The least number is the highest priority.
         on_gpu = spec.device.startswith("cuda")
         self._stream = torch.cuda.Stream(spec.device, priority=-100) if on_gpu else None
-        self._on_stream(self._prepare, channels, report)
+        self._on_stream(self._prepare, channels)
 
     def _on_stream(self, work: Any, *arguments: Any) -> None:
         if self._stream is None:
@@ -57,7 +64,7 @@ class InferenceServer:
             with torch.cuda.stream(self._stream):
                 work(*arguments)
 
-    def _prepare(self, channels: Channels, report: Report) -> None:
+    def _prepare(self, channels: Channels) -> None:
         spec = self._spec
         self._weights = BoardWeights(spec.policy, channels.weights, spec.device)
         self._forward = PolicyForward(
@@ -65,25 +72,38 @@ class InferenceServer:
         )
         # Fewer waiting slots than this are served one by one.
         self._least_batched = 2 if spec.batch_across_slots else math.inf
-        try:
+        self._slot_rows = max(rows.stop - rows.start for rows in channels.inference.rows)
+        with self._or_eagerly():
             if spec.compile and self._stream:
                 self._forward.capture()
             elif spec.compile:
-                self._forward.compile(
-                    max(rows.stop - rows.start for rows in channels.inference.rows)
-                )
-                self._least_batched = max(self._least_batched, EAGER_COST)
-        except Exception as error:
-            failed = f"{'Capturing' if self._stream else 'Compiling'} the policy"
-            report(Notice(step_down(error, failed, "it is served eagerly")))
+                background = spec.in_background
+                self._build = self._forward.start_build(self._slot_rows, background=background)
+        self._load_if_due()
         # The first pass loads libraries, which must not look like a hang later.
         self._forward(torch.zeros(1, spec.policy.requests.nbytes, dtype=torch.uint8))
+
+    def _load_if_due(self) -> None:
+        if self._build and self._build.due:
+            build, self._build = self._build, None
+            with self._or_eagerly():
+                self._forward.load(self._slot_rows, build)
+                self._least_batched = max(self._least_batched, EAGER_COST)
+
+    @contextlib.contextmanager
+    def _or_eagerly(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            failed = f"{'Capturing' if self._stream else 'Compiling'} the policy"
+            self._report(Notice(step_down(error, failed, "it is served eagerly")))
 
     @property
     def finished(self) -> bool:
         return int(self._phase[0]) == Phase.FINISH
 
     def step(self) -> bool:
+        self._load_if_due()
         if pending := self._slots.pending():
             self._on_stream(self._serve, pending)
         return bool(pending)

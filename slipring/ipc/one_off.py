@@ -7,7 +7,6 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 import cloudpickle
@@ -21,26 +20,29 @@ class ProcessError(RuntimeError):
 
 def call(function: Callable[[], Result]) -> Result:
     """What `function` returns there. It travels by cloudpickle, and its output is dropped."""
-    with tempfile.TemporaryDirectory(prefix="slipring-") as folder:
-        result, output = Path(folder, "result"), Path(folder, "output")
-        with output.open("wb") as file:
-            process = subprocess.run(
-                [sys.executable, "-m", __name__, result],
-                input=cloudpickle.dumps(function),
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdout=file,
-                stderr=file,
-            )
-        if not result.exists():
-            last = output.read_text(errors="replace")[-4000:].rstrip()
-            raise ProcessError(f"its process ended with code {process.returncode}\n{last}")
-        return pickle.loads(result.read_bytes())
+    # Files without names, so that a caller that is killed leaves none behind.
+    with tempfile.TemporaryFile() as result, tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = subprocess.run(
+            [sys.executable, "-m", __name__, str(result.fileno())],
+            input=cloudpickle.dumps(function),
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            stdout=log,
+            stderr=log,
+            pass_fds=[result.fileno()],
+        )
+        result.seek(0)
+        if pickled := result.read():
+            return pickle.loads(pickled)
+        log.seek(0)
+        last = log.read()[-4000:].rstrip()
+        raise ProcessError(f"its process ended with code {process.returncode}\n{last}")
 
 
 def _main() -> None:
     # Exit handlers are skipped: a simulator's can take long, or never return.
     try:
-        Path(sys.argv[1]).write_bytes(cloudpickle.dumps(pickle.load(sys.stdin.buffer)()))
+        with open(int(sys.argv[1]), "wb") as result:
+            result.write(cloudpickle.dumps(pickle.load(sys.stdin.buffer)()))
     except BaseException:
         traceback.print_exc()
         os._exit(1)

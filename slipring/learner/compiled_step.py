@@ -1,13 +1,13 @@
 """The calls that make an update: eager at first, then compiled and captured where that works."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from slipring.compiling.binding import Arguments, Function, bind
-from slipring.compiling.compiler import compile_calls
+from slipring.compiling.compiler import Builds, Calls, compile_calls
 from slipring.compiling.cuda import capture
 from slipring.compiling.verification import Call, restoring, step_down, verify
 from slipring.data.tensors import Tensors
@@ -36,10 +36,18 @@ class StepCompiler:
     # Whether something holds for every learner, since all must go on making the same calls.
     unanimous: Callable[[bool], bool]
 
-    def speed_up(self, warn: Callable[[str], None], *, must_compile: bool) -> str:
+    def start_builds(self) -> Builds | None:
+        """On a CPU, begin what `speed_up` waits for. None leaves that to report a failure."""
+        with suppress(Exception), restoring(self.tensors):
+            return Builds(self._calls(), background=True)
+        return None
+
+    def speed_up(
+        self, warn: Callable[[str], None], builds: Builds | None, *, must_compile: bool
+    ) -> str:
         """Compile, and on a GPU capture. Returns the resulting form. No tensor is left changed."""
         on_gpu, forms = self.steps[0].tensors[0].is_cuda, []
-        if error := self._adopt(self._compiled):
+        if error := self._adopt(partial(self._compiled, builds)):
             if must_compile:
                 raise error
             instead = "the eager one is captured" if on_gpu else "it runs eagerly"
@@ -54,8 +62,11 @@ class StepCompiler:
                 forms.append("captured")
         return " and ".join(forms) or "eager"
 
-    def _compiled(self) -> list[Call]:
-        runs = compile_calls([(step.function, step.tensors) for step in self.steps])
+    def _calls(self) -> Calls:
+        return [(step.function, step.tensors) for step in self.steps]
+
+    def _compiled(self, builds: Builds | None) -> list[Call]:
+        runs = builds.load() if builds else compile_calls(self._calls())
         return [partial(run, list(s.tensors)) for run, s in zip(runs, self.steps, strict=True)]
 
     def _adopt(self, make: Callable[[], list[Call]]) -> Exception | None:

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from slipring.compiling.compiler import Builds
 from slipring.compiling.torch_internals import sum_over_group
 from slipring.data.tensors import Tensors
 from slipring.learner.replay import Shard
@@ -101,9 +102,9 @@ class Leader(_Member):
     def _announce(self, call: _Call, first: int = 0, second: int = 0) -> None:
         self._told(torch.tensor([call, first, second]))
 
-    def compile(self, warn: Callable[[str], None] = print) -> None:
+    def compile(self, warn: Callable[[str], None] = print, builds: Builds | None = None) -> None:
         self._announce(_Call.COMPILE)
-        super().compile(warn)
+        super().compile(warn, builds)
 
     def start_at(self, number: int) -> None:
         self._announce(_Call.START_AT, number)

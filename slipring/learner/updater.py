@@ -13,6 +13,7 @@ from torch import Tensor
 from slipring.algorithms import Algorithm, OnPolicyAlgorithm
 from slipring.algorithms.algorithm import STEPS_TRAINED
 from slipring.compiling.binding import Arguments
+from slipring.compiling.compiler import Builds
 from slipring.compiling.cuda import deterministic_kernels
 from slipring.configs.schema import ReplayConfig
 from slipring.data.arrays import HOST
@@ -144,17 +145,23 @@ class Updater:
             return PrioritizedSampler(replay, size, shard, self.device, spec.replay)
         return Sampler(replay, size, shard, self.device)
 
-    def compile(self, warn: Callable[[str], None] = print) -> None:
+    def start_builds(self) -> Builds | None:
+        """Begin to compile in the background, on a CPU. Updates are eager until `compile`."""
+        return self._compiler().start_builds()
+
+    def compile(self, warn: Callable[[str], None] = print, builds: Builds | None = None) -> None:
         """Compile the steps, and on a GPU capture them. `warn` hears of a form that is dropped."""
+        self.form = self._compiler().speed_up(warn, builds, must_compile=self._spec.must_compile)
+
+    def _compiler(self) -> StepCompiler:
         own = {"rows": self.rows, "noise": self._noise, "the metrics": self._totals}
-        compiler = StepCompiler(
+        return StepCompiler(
             steps=self.steps,
             tensors=self.state | own | self._sampler.tensors,
             randomize=partial(self._randomize, np.random.default_rng(0)),
             kernels=self._kernels,
             unanimous=self._unanimous,
         )
-        self.form = compiler.speed_up(warn, must_compile=self._spec.must_compile)
 
     def _unanimous(self, fine: bool) -> bool:
         return fine

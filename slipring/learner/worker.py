@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from slipring.compiling.compiler import Builds
 from slipring.ipc.arena import Arena, SharingError
 from slipring.ipc.assignment import Assignment
 from slipring.ipc.channels import Channels
@@ -35,6 +36,8 @@ class LearnerWorkerSpec:
     # The run whose weights a new one starts with.
     init_from: Path | None
     compile: bool
+    # Whether to make eager updates while the compiler works.
+    in_background: bool
     checkpoint_interval_s: float
     save_replay: bool
     # What each checkpoint's manifest says of the run.
@@ -93,9 +96,14 @@ class LearnerWorker:
         self._cleanup.callback(self._saver.close)
         if not self._saver.restore(self._warn):
             self._begin(updater)
+        self._builds: Builds | None = None
         if spec.compile:
             report(StateChange("compiling"))
-            updater.compile(self._warn)
+            self._builds = updater.start_builds() if spec.in_background else None
+            if self._builds is None or self._builds.due:
+                self._compile()
+            else:
+                self._warn("The update is being compiled. Until that is done, training is slower.")
         released = sum(ring.counts().rows_released for ring in channels.ingress)
         report(Restored(progress=copy.copy(self._learner.progress), rows_released=released))
         self._saving: Future[None] | None = None
@@ -128,7 +136,13 @@ class LearnerWorker:
                 f"Pinning the rings failed ({error}), so each copy to the GPU is waited for."
             )
 
+    def _compile(self) -> None:
+        builds, self._builds = self._builds, None
+        self._learner.updater.compile(self._warn, builds)
+
     def step(self) -> bool:
+        if self._builds and self._builds.due:
+            self._compile()
         busy = self._learner.step()
         if self._learner.finished:
             self._save_at_end()

@@ -42,7 +42,14 @@ from slipring.learner.worker import LearnerWorkerSpec
 from slipring.policies.spec import PolicySpec
 from slipring.runtime import plan_checks
 from slipring.runtime.schedule import pacing_of, passes_of
-from slipring.runtime.topology import Topology, compiles, learner_devices, make_topology, precision
+from slipring.runtime.topology import (
+    Topology,
+    compiles,
+    compiles_in_background,
+    learner_devices,
+    make_topology,
+    precision,
+)
 from slipring.storage import stored_env
 from slipring.storage.checkpoints import Checkpoint
 from slipring.storage.initial_replay import InitialReplay
@@ -160,6 +167,7 @@ def make_plan(given: Config, resumed: Checkpoint | None = None) -> Plan:
         policy=policy,
         device=server_device,
         compile=compile_update,
+        in_background=compiles_in_background(training),
         batch_across_slots=not reproducible,
     )
     learner = _learner_spec(
@@ -235,6 +243,7 @@ def _learner_spec(
         initial_replay=InitialReplay.of(config, schema, source.actions),
         init_from=Path(init_from).expanduser().absolute() if init_from else None,
         compile=compile_update,
+        in_background=compiles_in_background(training) and devices == ("cpu",),
         checkpoint_interval_s=training.checkpoint_interval_s,
         save_replay=training.save_replay,
         stored=_stored(config, topology, source, schema) | {"pacing_origin": pacing.origin},

@@ -109,6 +109,11 @@ def precision(training: TrainingConfig, device: str) -> str:
     return "bf16" if has_native_bf16() else "fp32"
 
 
+def compiles_in_background(training: TrainingConfig) -> bool:
+    """Whether eager code may run meanwhile. It rounds differently, so such a run cannot repeat."""
+    return training.compile == "auto" and training.mode == "async"
+
+
 def compiles(training: TrainingConfig, device: str) -> bool:
     """Whether to try compiling. A GPU needs no C++ compiler, since Triton builds its kernels."""
     if device != "cpu":
