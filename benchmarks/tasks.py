@@ -8,31 +8,23 @@ from gymnasium import spaces
 
 
 class Drift(gymnasium.Env):
-    """A cheap task with `size` observed values, in one Box or a Dict of `parts`."""
+    """A cheap task with `size` observed values."""
 
-    def __init__(self, size=17, parts=0, step_s=0.0):
-        box = spaces.Box(-np.inf, np.inf, (size // max(1, parts),), np.float32)
-        self.observation_space = (
-            spaces.Dict({f"part{i}": box for i in range(parts)}) if parts else box
-        )
-        self.action_space = spaces.Box(-1, 1, (6,), np.float32)
-        self._size, self._parts, self._step_s = size, parts, step_s
+    def __init__(self, size=17, step_s=0.0, actions=6):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (actions,), np.float32)
+        self._size, self._step_s = size, step_s
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self._state, self._steps = self.np_random.standard_normal(self._size, np.float32), 0
-        return self._observe(), {}
-
-    def _observe(self):
-        if not self._parts:
-            return self._state
-        return dict(zip(self.observation_space, self._state.reshape(self._parts, -1), strict=True))
+        return self._state, {}
 
     def step(self, action):
         if self._step_s:
             time.sleep(self._step_s)
         self._state, self._steps = 0.9 * self._state + 0.1 * action[0], self._steps + 1
-        return self._observe(), -abs(float(self._state[0])), False, self._steps == 200, {}
+        return self._state, -abs(float(self._state[0])), False, self._steps == 200, {}
 
 
 def sliders(num_envs, device):

@@ -1,31 +1,74 @@
-"""Settings that nothing was tuned to, beside SBX, which is the fastest peer where it runs."""
+"""SAC and TD3 on tasks and sizes drawn at random, beside SBX, which is the fastest peer for them.
 
-from benchmarks.whole_run import Workload, main, settings
+Draw n of a seed is always the same. Rates run from the first update to the last, so neither side's
+compiling counts.
+"""
+
+import math
+import random
+import statistics
+import sys
+
+from benchmarks.report import parser, report
+from benchmarks.systems import train
+from benchmarks.whole_run import settings
+
+# The multiplications in all of a run's passes over one network, and the limits on its updates.
+WORK, LEAST_UPDATES, MOST_UPDATES = 2e10, 100, 4000
 
 
-def drift(envs, updates, steps, *more, size=17, parts=0, systems=("sbx",)):
-    task = [
+def draw(generator: random.Random) -> dict:
+    def between(low: int, high: int) -> int:
+        return round(math.exp(generator.uniform(math.log(low), math.log(high))))
+
+    envs = between(1, 64)
+    return {
+        "algorithm": generator.choice(["sac", "td3"]),
+        "observations": between(3, 400),
+        "actions": between(1, 24),
+        "hidden": [between(48, 512)] * generator.choice([2, 2, 3]),
+        "batch": between(48, 1024),
+        "envs": envs,
+        "updates": math.ceil(envs / between(1, 8)),
+    }
+
+
+def overrides(drawn: dict) -> list[str]:
+    hidden, envs = drawn["hidden"], drawn["envs"]
+    row = hidden[0] * (drawn["observations"] + drawn["actions"] + sum(hidden[1:]))
+    updates = min(max(WORK / (row * drawn["batch"]), LEAST_UPDATES), MOST_UPDATES)
+    return settings(
+        envs,
+        drawn["updates"],
+        envs * math.ceil(updates / drawn["updates"]),
         "env.id=null",
         "env.factory=benchmarks.tasks:Drift",
-        f"env.kwargs={{size: {size}, parts: {parts}}}",
-    ]
-    return Workload(
-        "halfcheetah", settings(envs, updates, steps, *task, *more), "steps_per_second", systems
+        f"env.kwargs={{size: {drawn['observations']}, actions: {drawn['actions']}}}",
+        f"algo.name={drawn['algorithm']}",
+        f"algo.hidden_sizes={hidden}",
+        f"algo.batch_size={drawn['batch']}",
+        "algo.replay_capacity=1e5",
     )
 
 
-_SMALL = ["algo.hidden_sizes=[64,64]", "algo.batch_size=64"]
-WORKLOADS = {
-    "1 env": drift(1, 1, 500),
-    "4096 envs": drift(4096, 4, 40 * 4096, "algo.learning_starts=4096"),
-    "n_step 3, 10M rows": drift(
-        16, 4, 2000, "algo.n_step=3", "algo.replay_capacity=1e7", systems=("slipring.launch", "sbx")
-    ),
-    "400 values in a dict": drift(16, 4, 1200, "algo.replay_capacity=1e5", size=400, parts=4),
-    "3 values, 64x64, batch 64": drift(8, 4, 8000, *_SMALL, size=3),
-    "1024x1024": drift(16, 4, 240, "algo.hidden_sizes=[1024,1024]"),
-    "batch 8192": drift(16, 2, 240, "algo.batch_size=8192"),
-}
+def main():
+    options = parser("width", __doc__)
+    options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--draws", type=int, default=20)
+    options.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
+    arguments, rows = options.parse_args(), []
+    generator = random.Random(arguments.seed)
+    for drawn in (draw(generator) for _ in range(arguments.draws)):
+        keys = [*overrides(drawn), f"training.precision={arguments.precision}"]
+        ours, its = (train(system, "halfcheetah", keys) for system in ("slipring", "sbx"))
+        rates = {"slipring": ours["steps_per_second"], "sbx": its["steps_per_second"]}
+        sizes = {"hidden": "x".join(map(str, drawn["hidden"])), "precision": ours["precision"]}
+        rows.append(drawn | sizes | rates | {"ratio": rates["slipring"] / rates["sbx"]})
+        print(rows[-1], file=sys.stderr)
+    report(rows, arguments.out)
+    ratios = sorted(row["ratio"] for row in rows)
+    print(f"From {ratios[0]:.2f}x to {ratios[-1]:.2f}x; median {statistics.median(ratios):.2f}x")
+
 
 if __name__ == "__main__":
-    main("width", WORKLOADS, __doc__)
+    main()
