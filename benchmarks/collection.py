@@ -37,7 +37,7 @@ WORKLOADS = [
 
 
 def plan_for(task, collectors, envs, backend="gymnasium"):
-    training = {"num_collectors": collectors, "device": "cpu"}
+    training = {"num_collectors": collectors, "device": "cpu", "compile": True}
     tree = {
         "env": {"id": task, "backend": backend},
         "algo": {"name": "sac", "num_envs": collectors * envs},

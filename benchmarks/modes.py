@@ -21,6 +21,7 @@ def train(workload: str, mode: str) -> tuple[float, str]:
     preset, overrides = WORKLOADS[workload].preset, WORKLOADS[workload].overrides
     with tempfile.TemporaryDirectory() as folder:
         settings = {"mode": mode, "run_dir": folder, "total_steps": SHORTER[workload]}
+        settings["compile"] = "true"
         summary = launch(preset, [*overrides, *(f"training.{k}={v}" for k, v in settings.items())])
         state = next(checkpoints.readable(Path(folder))).state()
     digest = hashlib.sha256(b"".join(state[name].numpy().tobytes() for name in sorted(state)))

@@ -71,6 +71,7 @@ def filling(capacity):
             "--config",
             "halfcheetah",
             f"training.run_dir={folder}",
+            "training.compile=true",
         ]
         run, health, seen = (
             subprocess.Popen([sys.executable, *command, *keys]),

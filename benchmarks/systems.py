@@ -52,7 +52,9 @@ def train(system: str, preset: str, overrides: list[str], limit_s: float = math.
         caches = ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR")
         env = os.environ | dict.fromkeys(caches if system == COLD else (), empty)
         summary = Path(folder, "summary.json")
-        ours = [*overrides, f"training.run_dir={folder}", "training.device=cpu"]
+        # With `true` no update is made eagerly while the compiler works.
+        ours = [f"training.compile={'auto' if system == COLD else 'true'}", *overrides]
+        ours += [f"training.run_dir={folder}", "training.device=cpu"]
         peer, _, algorithm = system.partition(" ")
         if peer in PEERS:
             module = f"benchmarks.peers.{'tuned' if algorithm else PEERS[peer][1]}"
