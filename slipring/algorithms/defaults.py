@@ -25,12 +25,12 @@ _TUNED_SAC: dict[str, Any] = {
     "actor_interval": 2,
     "initial_temperature": 0.1,
 }
-_CROSSQ: dict[str, Any] = {
+_NARROW: dict[str, Any] = {
     "batch_norm": True,
-    "target_critics": False,
+    "joint_batch": False,
+    "tau": 0.02,
     # With three, HalfCheetah often settles into a slow gait.
     "n_step": 2,
-    "adam_betas": (0.5, 0.999),
     "actor_interval": 3,
     "initial_temperature": 0.1,
 }
@@ -48,6 +48,8 @@ _ATOMS: dict[str, Any] = {"value_range": (-6.0, 6.0), "initial_temperature": 0.0
 
 # The small one is DQN's, and that of batch norm, whose joint batch has twice the rows.
 BATCH, SMALL_BATCH = 256, 128
+# Random steps. After too few, a policy with many actions often commits to the first gait it finds.
+WARM_UP, LONGEST_WARM_UP = 1000, 10_000
 # Batch statistics need so many rows.
 LEAST_ROWS = 32
 # The transitions for each update.
@@ -57,11 +59,11 @@ MOST_UPDATES, LARGEST_BATCH = 16, 4096
 
 
 def fill_in(
-    algo: AlgoConfig, layout: ObservationLayout, actions: ActionSpec, learners: int
+    algo: AlgoConfig, layout: ObservationLayout, actions: ActionSpec, learners: int, steps: int
 ) -> tuple[AlgoConfig, dict[str, int]]:
     """`algo` with a value for what is unset, and the defaults of its batch size and updates.
 
-    Raises `ConfigError` for a key that the algorithm would ignore.
+    The run has so many `steps`. Raises `ConfigError` for a key that the algorithm would ignore.
     """
     name = default_name(actions) if algo.name == "auto" else algo.name
     named = dataclasses.replace(algo, name=name)
@@ -77,6 +79,8 @@ def fill_in(
             rows = (algo.batch_size or SMALL_BATCH) // learners
             plain = (images and algo.encoder != "flat") or rows < LEAST_ROWS
             recipe |= _sac(algo, actions.size, plain=plain)
+            wanted = min(WARM_UP * actions.size**2, LONGEST_WARM_UP, steps // 10)
+            recipe |= {"learning_starts": max(WARM_UP, wanted)}
         recipe |= {"n_step": 1} if algo.memory else {}
         named = dataclasses.replace(algo, name=name, **unset_values(algo, recipe))
         counts = _counts(named, learners)
@@ -112,10 +116,8 @@ def _sac(algo: AlgoConfig, actions: int, *, plain: bool) -> dict[str, Any]:
         recipe = _TUNED_SAC
     elif given.get("atoms", actions >= XQC_ACTIONS) or given.get("network") == "residual":
         recipe = _XQC | {"target_entropy": XQC_ENTROPY_AN_ACTION * actions}
-    elif given.get("target_critics", "tau" in given):
-        recipe = _TUNED_SAC
     else:
-        recipe = _CROSSQ
+        recipe = _NARROW
     return recipe | (_ATOMS if (recipe | given).get("atoms") else _SINGLE_VALUES)
 
 

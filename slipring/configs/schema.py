@@ -164,7 +164,7 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     # Updates for every `num_envs` transitions.
     updates_per_step: int | None = _setting(4, only=_OFF_POLICY)
     # Transitions taken with random actions before the first update.
-    learning_starts: int = _key(1000, count(0), _OFF_POLICY)
+    learning_starts: Tuned = _tuned(count(0), _OFF_POLICY)
     gamma: float = _key(0.99, number(0, 1))
     # How far the target critics move towards the critics in each update.
     tau: Tuned = _tuned(number(0, 1, above=True), _OFF_POLICY, resumable=True)
@@ -181,6 +181,8 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     actor_interval: int | str = _key("auto", auto_or(count(1, 16)), _ACTOR_CRITIC)
     # Without them, the critics themselves value the next state.
     target_critics: Tuned = _tuned(rules.flag, _ACTOR_CRITIC)
+    # Under batch norm, whether critics take states and next states as one batch.
+    joint_batch: Tuned = _tuned(rules.flag, _ACTOR_CRITIC)
     # What critics multiply rewards by.
     reward_scale: Tuned = _tuned(number(0, above=True), _ACTOR_CRITIC)
     # Makes each critic a distribution over this many values, spread over `value_range`.

@@ -15,17 +15,22 @@ FIXED = "fixed."
 MOMENTUM = 0.01
 EPSILON = 1e-5
 _statistics: ContextVar[Tensors | None] = ContextVar("running statistics", default=None)
+_momentum: ContextVar[float] = ContextVar("their momentum")
 
 
 @contextlib.contextmanager
-def training_mode() -> Iterator[Tensors]:
-    """Run networks in training mode meanwhile. Yields their new statistics, filled as they run."""
+def training_mode(momentum: float = MOMENTUM) -> Iterator[Tensors]:
+    """Run networks in training mode meanwhile. Yields their new statistics, filled as they run.
+
+    `momentum` is a batch's share in those of `batch_norm`.
+    """
     statistics: Tensors = {}
-    token = _statistics.set(statistics)
+    tokens = _statistics.set(statistics), _momentum.set(momentum)
     try:
         yield statistics
     finally:
-        _statistics.reset(token)
+        _statistics.reset(tokens[0])
+        _momentum.reset(tokens[1])
 
 
 def new_statistics() -> Tensors | None:
@@ -49,7 +54,8 @@ def batch_norm(weights: Mapping[str, Tensor], layer: str, x: Tensor) -> Tensor:
     mean = x.detach().mean(-2, keepdim=True)
     variance = (x.detach() - mean).square().mean(-2, keepdim=True)
     new = old_mean + share * (mean - old_mean), old_variance + share * (variance - old_variance)
-    statistics |= zip(names, (*new, (share / (1 + share)).clamp(min=MOMENTUM)), strict=True)
+    next_share = (share / (1 + share)).clamp(min=_momentum.get())
+    statistics |= zip(names, (*new, next_share), strict=True)
     return _Normalize.apply(x, scale, shift, mean, (variance + EPSILON).rsqrt())
 
 

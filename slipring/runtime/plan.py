@@ -112,7 +112,9 @@ def make_plan(given: Config, resumed: Checkpoint | None = None) -> Plan:
     training, devices = given.training, learner_devices(given.training)
     trained = resumed.schema.layout if resumed else None
     compile_update, source = compiles(training, devices[0]), _probe(given, trained)
-    algo, defaults = fill_in(given.algo, source.layout, source.actions, len(devices))
+    algo, defaults = fill_in(
+        given.algo, source.layout, source.actions, len(devices), training.total_steps
+    )
     config, dtype = dataclasses.replace(given, algo=algo), precision(training, devices[0])
     plan_checks.check_together(config, source)
     placement = resolve_inference_placement(
