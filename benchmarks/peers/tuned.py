@@ -21,7 +21,7 @@ CONTINUOUS = {
     "SAC": _SAC,
     "SAC, narrow": _SAC | _NARROW,
     "CrossQ": _TUNED | {"policy_kwargs": {"net_arch": {"pi": [128, 128], "qf": [256, 256]}}},
-    "CrossQ, narrow": _TUNED | _NARROW | {"n_steps": 2},
+    "CrossQ, narrow": _TUNED | _NARROW | {"n_steps": 2, "learning_starts": 10_000},
 }
 
 

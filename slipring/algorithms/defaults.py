@@ -32,6 +32,8 @@ _NARROW: dict[str, Any] = {
     # With three, HalfCheetah often settles into a slow gait.
     "n_step": 2,
     "actor_interval": 3,
+    # Without it, sparse rewards are often not found.
+    "noise_hold": 16,
     "initial_temperature": 0.1,
 }
 _XQC: dict[str, Any] = _TUNED_SAC | {
