@@ -11,6 +11,7 @@ import torch
 from slipring import load_replay
 from slipring.compiling import builder, compiler
 from tests.counting import check_rows
+from tests.parts import Parts, exhaust
 from tests.runs import Launcher, config, is_alive, wait_for
 
 
@@ -25,6 +26,38 @@ def learner(health):
     return health["by_name"]["learner"]
 
 
+def test_changing_over_leaves_no_trace_in_what_is_learned(tmp_path, monkeypatch):
+    def build(function, tensors, threads, library):
+        go_on.wait()
+        built[library] = function
+
+    def load_library(library):
+        return lambda inputs: used.add(library) or built[library](*inputs)
+
+    go_on, built, used, states = threading.Event(), {}, set(), []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(compiler, "build", build)
+    monkeypatch.setattr(compiler.torch_internals, "load_library", load_library)
+    for setting in ("auto", False):
+        parts = Parts(tmp_path / str(setting), compile=setting, prioritized=True, batch_norm=True)
+        trainer, server = parts.trainer(), parts.server()
+        workers, learner = [trainer, server, *parts.collectors()], trainer._learner
+        while learner.progress.updates < 20:
+            for worker in workers:
+                worker.step()
+        assert learner.updater.form == "eager"
+        go_on.set()
+        for builds in filter(None, (trainer._builds, server._build)):
+            builds.load()
+        exhaust(*workers)
+        assert learner.updater.form == ("compiled" if setting else "eager")
+        states.append(learner.updater.snapshot())
+        trainer.close()
+    assert len(used) == 3 and states[0]["step"] == 40
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+
+
+@pytest.mark.slow
 def test_updates_are_eager_and_then_compiled(run_dir, tmp_path, cold):
     # A slow environment, which leaves the cores to the compiler.
     tree = config(run_dir, kwargs={"step_s": 0.01}, compile="auto", total_steps=10**7)
@@ -46,15 +79,15 @@ def test_a_short_run_neither_waits_for_its_builds_nor_leaves_them_running(run_di
     with Launcher(config(run_dir, compile="auto"), env=cold) as run:
         seen = set()
         while run.process.poll() is None:
-            seen |= {p for p in run.descendants() if builds(p)}
+            seen |= {p for p in run.descendants() if is_build(p)}
             threading.Event().wait(0.1)
         assert run.finish()["updates"] == 40
     wait_for(lambda: not any(map(is_alive, seen)), seconds=5)
     assert len(seen) == len(list(tmp_path.glob("slipring/*.build"))) == 2
-    assert not list(tmp_path.glob("tmp/slipring*"))
+    assert not [path for path in tmp_path.glob("tmp/**/*") if path.is_file()]
 
 
-def builds(process):
+def is_build(process):
     try:
         return "slipring.ipc.one_off" in process.cmdline()
     except psutil.NoSuchProcess:
