@@ -23,7 +23,6 @@ class TwinCritic:
     def __init__(self, name: str, owner: Algorithm, *, cost: bool = False) -> None:
         config = owner.config
         self._dtype, self._cost, self._has_targets = owner.dtype, cost, config.target_critics
-        self._joint = config.joint_batch
         self._scale = 1.0 if cost else config.reward_scale
         self._atoms, self._range = None if cost else config.atoms, config.value_range
         if self._atoms and self._range[0] == self._range[1]:
@@ -96,23 +95,14 @@ class TwinCritic:
     ) -> tuple[Tensor, Tensor, Tensors]:
         """The outputs for the batch's actions and for the next ones, and any new statistics.
 
-        Batch norm must treat both alike, or it would hide the difference between their values.
-        Either they go through a network as one batch, or the next ones take the statistics of the
-        first, which is less work.
+        Under batch norm both go through a network as one batch. The next actions are the current
+        policy's, and would otherwise be normalised by statistics that they had no part in.
         """
         network, dtype = self.network, self._dtype
         seen = training_memory(weights, batch.state) if self._recurrent else batch.state
         if not network.batch_norm:
             next_outputs = self._outputs(slow, batch.next_state, next_action)
             return self._outputs(weights, seen, batch.action), next_outputs, {}
-        if not self._joint:
-            now = network.select(seen), batch.action
-            outputs, own = network.training_pass(weights, *now, dtype=dtype, momentum=1.0)
-            theirs = own
-            if self._has_targets:
-                _, theirs = network.training_pass(slow, *now, dtype=dtype, momentum=1.0)
-            next_outputs = self._outputs(slow | theirs, batch.next_state, next_action)
-            return outputs, next_outputs.detach(), own
 
         def inputs(weights: Tensors, every: Tensor, action: Tensor) -> Tensor:
             return network.inputs(weights, network.select(every), action, dtype=dtype)

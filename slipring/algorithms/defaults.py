@@ -25,12 +25,12 @@ _TUNED_SAC: dict[str, Any] = {
     "actor_interval": 2,
     "initial_temperature": 0.1,
 }
-_NARROW: dict[str, Any] = {
+_CROSSQ: dict[str, Any] = {
     "batch_norm": True,
-    "joint_batch": False,
-    "tau": 0.02,
+    "target_critics": False,
     # With three, HalfCheetah often settles into a slow gait.
     "n_step": 2,
+    "adam_betas": (0.5, 0.999),
     "actor_interval": 3,
     # Without it, sparse rewards are often not found.
     "noise_hold": 16,
@@ -118,8 +118,10 @@ def _sac(algo: AlgoConfig, actions: int, *, plain: bool) -> dict[str, Any]:
         recipe = _TUNED_SAC
     elif given.get("atoms", actions >= XQC_ACTIONS) or given.get("network") == "residual":
         recipe = _XQC | {"target_entropy": XQC_ENTROPY_AN_ACTION * actions}
+    elif given.get("target_critics", "tau" in given):
+        recipe = _TUNED_SAC
     else:
-        recipe = _NARROW
+        recipe = _CROSSQ
     return recipe | (_ATOMS if (recipe | given).get("atoms") else _SINGLE_VALUES)
 
 

@@ -18,7 +18,6 @@ STANDARD: dict[str, Any] = {
     "normalize_rewards": False,
     "noise_hold": 1,
     "target_critics": True,
-    "joint_batch": True,
     "reward_scale": 1.0,
     "atoms": None,
     "value_range": (-20.0, 20.0),

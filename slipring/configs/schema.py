@@ -181,8 +181,6 @@ class AlgoConfig(NetworkConfig, AdamConfig, ReplayConfig):
     actor_interval: int | str = _key("auto", auto_or(count(1, 16)), _ACTOR_CRITIC)
     # Without them, the critics themselves value the next state.
     target_critics: Tuned = _tuned(rules.flag, _ACTOR_CRITIC)
-    # Under batch norm, whether critics take states and next states as one batch.
-    joint_batch: Tuned = _tuned(rules.flag, _ACTOR_CRITIC)
     # What critics multiply rewards by.
     reward_scale: Tuned = _tuned(number(0, above=True), _ACTOR_CRITIC)
     # Makes each critic a distribution over this many values, spread over `value_range`.

@@ -15,22 +15,17 @@ FIXED = "fixed."
 MOMENTUM = 0.01
 EPSILON = 1e-5
 _statistics: ContextVar[Tensors | None] = ContextVar("running statistics", default=None)
-_momentum: ContextVar[float] = ContextVar("their momentum")
 
 
 @contextlib.contextmanager
-def training_mode(momentum: float = MOMENTUM) -> Iterator[Tensors]:
-    """Run networks in training mode meanwhile. Yields their new statistics, filled as they run.
-
-    `momentum` is a batch's share in those of `batch_norm`.
-    """
+def training_mode() -> Iterator[Tensors]:
+    """Run networks in training mode meanwhile. Yields their new statistics, filled as they run."""
     statistics: Tensors = {}
-    tokens = _statistics.set(statistics), _momentum.set(momentum)
+    token = _statistics.set(statistics)
     try:
         yield statistics
     finally:
-        _statistics.reset(tokens[0])
-        _momentum.reset(tokens[1])
+        _statistics.reset(token)
 
 
 def new_statistics() -> Tensors | None:
@@ -54,8 +49,7 @@ def batch_norm(weights: Mapping[str, Tensor], layer: str, x: Tensor) -> Tensor:
     mean = x.detach().mean(-2, keepdim=True)
     variance = (x.detach() - mean).square().mean(-2, keepdim=True)
     new = old_mean + share * (mean - old_mean), old_variance + share * (variance - old_variance)
-    next_share = (share / (1 + share)).clamp(min=_momentum.get())
-    statistics |= zip(names, (*new, next_share), strict=True)
+    statistics |= zip(names, (*new, (share / (1 + share)).clamp(min=MOMENTUM)), strict=True)
     return _Normalize.apply(x, scale, shift, mean, (variance + EPSILON).rsqrt())
 
 

@@ -14,7 +14,7 @@ from slipring.data.layout import ObservationLayout
 from slipring.data.observations import Leaves, Remembered, network_input
 from slipring.data.tensors import Tensors
 from slipring.policies.averaging import average
-from slipring.policies.batch_norm import FIXED, MOMENTUM, training_mode
+from slipring.policies.batch_norm import FIXED, training_mode
 from slipring.policies.encoder import Encoder
 from slipring.policies.mlp import Mlp
 from slipring.policies.modules import PureModule
@@ -110,13 +110,12 @@ class Network:
         seen: Tensor,
         *extra: Tensor,
         dtype: torch.dtype = torch.float32,
-        momentum: float = MOMENTUM,
     ) -> tuple[Tensor, Tensors]:
         """A pass in training mode, in which batch norm uses the batch's own statistics.
 
         Returns the outputs, and the new running statistics for the update to return.
         """
-        with training_mode(momentum) as statistics:
+        with training_mode() as statistics:
             outputs = self(weights, seen, *extra, dtype=dtype)
         return outputs, averaged(statistics)
 

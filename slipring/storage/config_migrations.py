@@ -88,7 +88,6 @@ BEFORE_THE_KEY: dict[str, Any] = {
     "algo.normalize_rewards": False,
     "algo.noise_hold": 1,
     "algo.target_critics": True,
-    "algo.joint_batch": True,
 }
 
 

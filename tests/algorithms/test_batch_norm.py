@@ -55,7 +55,7 @@ class Net(nn.Module):
                 parameter /= length
 
 
-def train(net, x, forget=False):
+def train(net, x):
     """Running statistics are plain means of the batches so far, and variances are not corrected."""
     seen = []
     hooks = [
@@ -65,7 +65,7 @@ def train(net, x, forget=False):
     outputs = net.train()(x)
     for hook, (norm, values) in zip(hooks, seen, strict=True):
         hook.remove()
-        share, (mean, variance) = 1 if forget else 1 / int(norm.num_batches_tracked), before[norm]
+        share, (mean, variance) = 1 / int(norm.num_batches_tracked), before[norm]
         norm.running_mean = mean.lerp(values.detach().mean(0), share)
         norm.running_var = variance.lerp(values.detach().var(0, correction=0), share)
     net.eval()
@@ -84,28 +84,9 @@ def critic_input(observations, actions):
     return torch.cat([observations[:, 2:], observations[:, :2], actions], 1)
 
 
-def passes(critics, slow, now, later, *, joint):
-    """The critics' logits for `now`, and those of `slow` for `later`."""
-    both = torch.cat([now, later])
-    logits = torch.stack([train(critic, both if joint else now, not joint) for critic in critics])
-    if slow is None:
-        ahead = logits[:, 32:]
-    elif joint:
-        ahead = torch.stack([net.train()(both)[32:] for net in slow])
-    else:
-        for net in slow:
-            train(net, now, forget=True)
-        ahead = torch.stack([net(later) for net in slow])
-    return logits[:, :32], ahead.detach()
-
-
-@pytest.mark.parametrize(
-    ("network", "targets", "joint"),
-    [("residual", True, True), ("mlp", False, True), ("mlp", True, False)],
-)
-def test_updates_agree_with_torch_s_modules(network, targets, joint):
-    keys = KEYS | {"network": network, "target_critics": targets, "joint_batch": joint}
-    algorithm, state = start(name="flashsac", **keys)
+@pytest.mark.parametrize(("network", "targets"), [("residual", True), ("mlp", False)])
+def test_updates_agree_with_torch_s_modules(network, targets):
+    algorithm, state = start(name="flashsac", network=network, target_critics=targets, **KEYS)
     assert any(name.startswith("target.") for name in state) == targets
     actor = Net(state, "actor", None, network == "residual").eval()
     critics = nn.ModuleList(Net(state, "critic", twin, network == "residual") for twin in (0, 1))
@@ -118,13 +99,15 @@ def test_updates_agree_with_torch_s_modules(network, targets, joint):
         with torch.no_grad():
             action, log_prob = sample(actor(batch.next_state[:, 2:]), noise[:, 2:])
         pairs = (batch.state, batch.action), (batch.next_state, action)
-        inputs = (critic_input(*pair) for pair in pairs)
-        logits, ahead = passes(critics, slow if targets else None, *inputs, joint=joint)
-        chances = ahead.softmax(-1)
-        chances = chances[(chances @ ATOMS).argmin(0), range(32)]
+        joint = torch.cat([critic_input(*pair) for pair in pairs])
+        logits = torch.stack([train(critic, joint) for critic in critics])
+        with torch.no_grad():
+            ahead = torch.stack([net.train()(joint) for net in slow]) if targets else logits
+            chances = ahead[:, 32:].softmax(-1)
+            chances = chances[(chances @ ATOMS).argmin(0), range(32)]
         factor = ~batch.done * 0.9**batch.time_diff
         moved = batch.reward[:, None] + factor[:, None] * (ATOMS - alpha * log_prob[:, None])
-        losses = -(project(moved, chances) * logits.log_softmax(-1)).sum(-1)
+        losses = -(project(moved, chances) * logits[:, :32].log_softmax(-1)).sum(-1)
         descend(adams[0], losses.mean(1).sum())
         for critic in critics:
             critic.rescale()

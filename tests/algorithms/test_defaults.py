@@ -24,7 +24,7 @@ def filled(task, **algo):
 
 def test_auto_follows_the_spaces_and_the_number_of_environments():
     small, large, discrete = map(filled, ("Pendulum-v1", "Humanoid-v5", "CartPole-v1"))
-    assert small.name == "sac" and small.batch_norm and not (small.joint_batch or small.atoms)
+    assert small.name == "sac" and small.batch_norm and not small.target_critics
     assert large.batch_norm and large.unit_norm and large.atoms and large.normalize_rewards
     assert (discrete.name, discrete.normalize_observations) == ("dqn", True)
     paces = [filled("Pendulum-v1", num_envs=count) for count in (1, 64, 1024)]
@@ -61,7 +61,7 @@ def test_a_named_algorithm_has_its_standard_settings():
 
 @pytest.mark.parametrize(
     "keys",
-    [{"memory": "gru"}, {"layer_norm": True}, {"batch_size": 1}, {"atoms": 5}],
+    [{"memory": "gru"}, {"layer_norm": True}, {"batch_size": 1}, {"tau": 0.01}, {"atoms": 5}],
 )
 def test_auto_makes_way_for_keys_that_its_choices_would_not_go_with(keys):
     algo = filled("Ant-v5", **keys)
