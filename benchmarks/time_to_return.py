@@ -72,7 +72,7 @@ def outcome(name: str, system: str, seed: int, limit_s: float, *, run: bool) -> 
 
 def warm(name: str, system: str) -> None:
     if not system.startswith("sb3"):
-        train(system, EMPTY, [*TASKS[name].overrides(0), "training.total_steps=5100"])
+        train(system, EMPTY, [*TASKS[name].overrides(0), "training.total_steps=10200"])
 
 
 def passed(task: Task, run: dict) -> bool:
