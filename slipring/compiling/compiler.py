@@ -14,6 +14,7 @@ from slipring.compiling import builder, torch_internals
 from slipring.compiling.binding import Function
 from slipring.compiling.builder import build, trace
 from slipring.compiling.torch_internals import map_tensors
+from slipring.ipc import one_off
 from slipring.ipc.linux import processor_identity
 
 # Takes a list of the function's arguments.
@@ -54,14 +55,12 @@ class Builds:
         missing = {library: call for library, call in every if not builder.is_intact(library)}
         self._background = background and not any(map(builder.was_begun, missing))
         self._errors: list[Exception] = []
-        self._threads = [
-            threading.Thread(
-                target=self._build, args=(*call, torch.get_num_threads(), library), daemon=True
-            )
-            for library, call in missing.items()
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._threads: list[threading.Thread] = []
+        for library, (function, tensors) in missing.items():
+            # Now, since a later call may swap the weights of the modules that it holds.
+            arguments = one_off.Pickled(function), tensors, torch.get_num_threads(), library
+            self._threads.append(threading.Thread(target=self._build, args=arguments, daemon=True))
+            self._threads[-1].start()
 
     @property
     def due(self) -> bool:

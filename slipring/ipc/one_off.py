@@ -18,6 +18,16 @@ class ProcessError(RuntimeError):
     """The process ended without a result. The message ends with the last that it printed."""
 
 
+class Pickled:
+    """A value as it is now. Unpickled in another process, it is the value itself."""
+
+    def __init__(self, value: object) -> None:
+        self._bytes = cloudpickle.dumps(value)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return pickle.loads, (self._bytes,)
+
+
 def call(function: Callable[[], Result]) -> Result:
     """What `function` returns there. It travels by cloudpickle, and its output is dropped."""
     # Files without names, so that a caller that is killed leaves none behind.

@@ -1,6 +1,7 @@
 """A first run trains while the compiler works."""
 
 import os
+import pickle
 import signal
 import threading
 
@@ -29,7 +30,7 @@ def learner(health):
 def test_changing_over_leaves_no_trace_in_what_is_learned(tmp_path, monkeypatch):
     def build(function, tensors, threads, library):
         go_on.wait()
-        built[library] = function
+        built[library] = pickle.loads(pickle.dumps(function))
 
     def load_library(library):
         return lambda inputs: used.add(library) or built[library](*inputs)
