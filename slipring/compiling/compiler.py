@@ -20,8 +20,6 @@ from slipring.ipc.linux import processor_identity
 # Takes a list of the function's arguments.
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
 Calls = Sequence[tuple[Function, Sequence[Tensor]]]
-# Three such builds get as much of a busy core as one worker does.
-BACKGROUND_NICENESS = 5
 # Independent small kernels, such as Adam's for each weight, are launched as one.
 _GPU_OPTIONS = {"combo_kernels": True, "combo_kernel_allow_mixed_sizes": 2}
 
@@ -77,8 +75,6 @@ class Builds:
 
     def _build(self, *arguments: Any) -> None:
         try:
-            # On Linux this holds for the thread, and for the processes that it starts.
-            os.nice(BACKGROUND_NICENESS if self._background else 0)
             build(*arguments)
         except Exception as error:
             self._errors.append(error)
