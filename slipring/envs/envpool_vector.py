@@ -9,9 +9,6 @@ from gymnasium.vector.utils import batch_space
 
 from slipring.envs.groups.protocol import Step
 
-# What every task's `info` says of the pool, and not of the task.
-_BOOKKEEPING = ("env_id", "players", "elapsed_step")
-
 
 class EnvPoolVector(VectorEnv):
     """An EnvPool task as a Gymnasium vector.
@@ -46,8 +43,7 @@ class EnvPoolVector(VectorEnv):
         return self._pool.reset()
 
     def step(self, actions: Any) -> Any:
-        *outcome, info = self._pool.step(actions)
-        return *outcome, {key: value for key, value in info.items() if key not in _BOOKKEEPING}
+        return self._pool.step(actions)
 
     def with_game(self, step: Step, info: Mapping[str, Any]) -> Step:
         """Atari's score and end, whatever `reward_clip` and `episodic_life` make of them."""
