@@ -20,6 +20,7 @@ from torch import Tensor
 
 from slipring.compiling import torch_internals
 from slipring.compiling.binding import Function
+from slipring.compiling.products import run_tiled
 from slipring.ipc import one_off
 
 COMMON_OPTIONS: dict[str, Any] = {
@@ -95,6 +96,11 @@ def _checksum(library: Path) -> bytes:
     return b"%d" % zlib.crc32(library.read_bytes())
 
 
+def _tiled(function: Function, *tensors: Tensor) -> tuple[Tensor, ...]:
+    with torch_internals.watching_operations(run_tiled):
+        return function(*tensors)
+
+
 def _build(function: Function, tensors: Sequence[Tensor], threads: int, library: Path) -> None:
     # The process ends with the build, which makes little garbage and many objects.
     gc.disable()
@@ -107,6 +113,6 @@ def _build(function: Function, tensors: Sequence[Tensor], threads: int, library:
     folder = _scratch(library) / uuid.uuid4().hex
     folder.mkdir()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = str(folder)
-    graph = trace(function, tensors)
+    graph = trace(partial(_tiled, function), tensors)
     os.replace(torch_internals.build_library(graph, tensors, _OPTIONS), library)
     library.with_suffix(".crc32").write_bytes(_checksum(library))

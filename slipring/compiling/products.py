@@ -1,0 +1,47 @@
+"""Float32 matrix products, rewritten into the shapes at which a CPU's BLAS is fast.
+
+MKL fills a result in tiles of 16 columns. It takes up to four times as long over a narrower result,
+and up to half as long again over one whose last tile is ragged.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+aten = torch.ops.aten
+TILE = 16
+# A product of fewer multiplications takes less time than a copy of its operand would.
+LEAST_WORK = 2**17
+
+
+def run_tiled(operation: Any, args: Any, kwargs: Any) -> Any:
+    """The result of one of torch's operations, by an equal product if that is faster."""
+    if operation in (aten.mm.default, aten.bmm.default) and _is_ragged(*args):
+        return _product(*args)
+    if operation is aten.addmm.default and not kwargs and _is_ragged(*args[1:]):
+        return _product(*args[1:]) + args[0]
+    return operation(*args, **kwargs)
+
+
+def _is_ragged(left: Tensor, right: Tensor) -> bool:
+    rows, (depth, columns) = left.shape[-2], right.shape[-2:]
+    if left.dtype != torch.float32 or min(rows, depth, columns) == 1:
+        return False
+    return columns % TILE != 0
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    rows, columns = left.shape[-2], right.shape[-1]
+    multiply = torch.mm if left.ndim == 2 else torch.bmm
+    if columns < 2 * TILE <= rows:
+        return multiply(right.mT, left.mT).mT
+    # Half a tile costs little.
+    extra = -columns % (TILE // 2)
+    if extra == 0 or left.numel() * columns < LEAST_WORK:
+        return multiply(left, right)
+    # In the order of its memory, so that the copy need not transpose it.
+    by_columns = right.stride(-1) != 1
+    wider = pad(right.mT, (0, 0, 0, extra)).mT if by_columns else pad(right, (0, extra))
+    return multiply(left, wider)[..., :columns]
