@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 aten = torch.ops.aten
 TILE = 16
@@ -43,5 +42,12 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
         return multiply(left, right)
     # In the order of its memory, so that the copy need not transpose it.
     by_columns = right.stride(-1) != 1
-    wider = pad(right.mT, (0, 0, 0, extra)).mT if by_columns else pad(right, (0, extra))
+    wider = _padded(right.mT, -2, extra).mT if by_columns else _padded(right, -1, extra)
     return multiply(left, wider)[..., :columns]
+
+
+def _padded(tensor: Tensor, dim: int, extra: int) -> Tensor:
+    """Joined to zeros, since Inductor's own padding tests every index."""
+    shape = list(tensor.shape)
+    shape[dim] = extra
+    return torch.cat([tensor, tensor.new_zeros(shape)], dim)
