@@ -92,7 +92,8 @@ class Sac(Algorithm):
     def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
         batch = self.recall(state, batch)
         new, metrics, errors = self.update_critic(state, batch, noise)
-        state = state | new
+        # The critic from before its step, so that the two steps can run on two cores.
+        state = state | new | self.critic.network.learned(state)
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
             outputs, statistics = self.actor.trained(weights, batch.state, self.dtype)

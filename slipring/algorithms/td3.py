@@ -70,7 +70,9 @@ class Td3(Algorithm):
     def update(self, state: Tensors, batch: Batch, noise: Tensor) -> Update:
         batch = self.recall(state, batch)
         new, metrics, errors = self.update_critic(state, batch, noise)
-        state = state | new
+        # The critic from before its step, so that the two steps can run on two cores.
+        critic = self.critic.network.learned(state)
+        state = state | new | critic
 
         def loss(weights: Tensors) -> tuple[Tensor, Tensors]:
             outputs, statistics = self.actor.trained(weights, batch.state, self.dtype)
@@ -78,5 +80,5 @@ class Td3(Algorithm):
             return -row_mean(q, batch), statistics
 
         actor, value, _ = self.actor_adam.descend(loss, state)
-        new |= actor
-        return Update(new | follow(state, new), metrics | {"actor_loss": value}, errors)
+        new |= actor | follow(state, critic | actor)
+        return Update(new, metrics | {"actor_loss": value}, errors)

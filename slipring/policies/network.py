@@ -75,6 +75,10 @@ class Network:
         prefixes = (f"{self.name}.", f"{self.name}_input.", f"{FIXED}{self.name}.")
         return {name: tensor for name, tensor in state.items() if name.startswith(prefixes)}
 
+    def learned(self, state: Mapping[str, Tensor]) -> Tensors:
+        """Those of them that its optimiser's step changes: all but the normaliser's."""
+        return {k: v for k, v in self.own(state).items() if not k.startswith(f"{self.name}_input.")}
+
     def select(self, observations: Tensor | Leaves | Remembered) -> Any:
         """The part of a batch's observations that this network sees."""
         if isinstance(observations, Remembered):

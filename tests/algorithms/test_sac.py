@@ -83,6 +83,7 @@ class Reference:
             losses = -(project(moved, ahead.softmax(-1)) * now.log_softmax(-1)).sum(-1)
         else:
             losses = 0.5 * (now - reward - factor * (value - alpha * log_prob)).square()
+        before = copy.deepcopy(self.critics["critic"])
         descend(self.optimizers["critic"], (weight * losses).mean(1).sum())
         if self.config.cost_budget:
             self.constrain(batch, action, factor)
@@ -90,7 +91,7 @@ class Reference:
             follow(self.targets[name], critics)
         if with_actor:
             action, log_prob = self.sample(batch.state, noise[:, :2])
-            q = self.q(self.critics["critic"], batch.state, action).min(0).values
+            q = self.q(before, batch.state, action).min(0).values
             descend(self.optimizers["actor"], (weight * (alpha * log_prob - q)).mean())
             descend(self.optimizers["alpha"], -(self.log_alpha * (log_prob.detach() - 2)).mean())
 

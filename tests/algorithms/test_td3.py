@@ -32,13 +32,14 @@ def test_updates_match_a_plain_reference():
             wanted = batch.reward + ~batch.done * 0.9**batch.time_diff * value
         errors = outputs(critics, batch.state, batch.action) - wanted
         torch.testing.assert_close(result.errors, errors.abs().mean(0).detach())
+        before = copy.deepcopy(critics)
         descend(adams[0], 0.5 * errors.square().mean(1).sum())
         if number % 2:
             descend(
-                adams[1], -outputs(critics, batch.state, actor(batch.state[:, 2:]).tanh())[0].mean()
+                adams[1], -outputs(before, batch.state, actor(batch.state[:, 2:]).tanh())[0].mean()
             )
             follow(slow_actor, actor)
-            follow(slow_critics, critics)
+            follow(slow_critics, before)
     for prefix, modules in (("", (actor, critics)), ("target.", (slow_actor, slow_critics))):
         assert_same(as_module(state, f"{prefix}actor"), modules[0])
         assert_same(twins(state, f"{prefix}critic"), modules[1])
