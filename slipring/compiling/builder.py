@@ -35,6 +35,8 @@ _OPTIONS = COMMON_OPTIONS | {
         "AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "Og"
     ),
     "aot_inductor.enable_line_tables": False,
+    # Only a debugging variable would run them.
+    "size_asserts": False,
     # Take the processor's word for its vector instructions. Trial builds of each set take seconds.
     "cpp.vec_isa_ok": True,
     # Precompiled headers cost a first build 7 s, and would save each later one only 3.

@@ -4,16 +4,19 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from slipring.compiling import builder, torch_internals
+from slipring.compiling import builder, products, torch_internals
 from slipring.compiling.binding import Function
 from slipring.compiling.builder import build, trace
-from slipring.compiling.torch_internals import map_tensors
+from slipring.compiling.dataflow import Dataflow
+from slipring.compiling.pieces import Piece, split, whole
+from slipring.compiling.side_thread import SideThread, SplitCall
 from slipring.ipc import one_off
 from slipring.ipc.linux import processor_identity
 
@@ -29,14 +32,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slipring"
 
 
-def compile_calls(calls: Calls) -> list[Compiled]:
+def compile_calls(calls: Calls, side: SideThread | None = None) -> list[Compiled]:
     """A fast form of each function, for tensors shaped and strided like those given.
 
     May run each once, and so change the tensors.
     """
     if calls[0][1][0].device.type != "cpu":
         return [compile_in_process(*call) for call in calls]
-    return Builds(calls).load()
+    return Builds(calls, side=side).load()
 
 
 class Builds:
@@ -47,10 +50,22 @@ class Builds:
     or short runs would never fill the cache.
     """
 
-    def __init__(self, calls: Calls, *, background: bool = False) -> None:
-        self._libraries = [cache_folder() / f"{fingerprint(*call)}.so" for call in calls]
-        every = zip(self._libraries, calls, strict=True)
-        missing = {library: call for library, call in every if not builder.is_intact(library)}
+    def __init__(
+        self, calls: Calls, *, background: bool = False, side: SideThread | None = None
+    ) -> None:
+        """With a `side` thread calls are split where they can be, and bound to their tensors."""
+        flows = [Dataflow(*call) for call in calls]
+        self._side, self._tensors = side, [tensors for _, tensors in calls]
+        self._pieces = [split(flow, flows) if side else [whole(flow)] for flow in flows]
+        self._libraries = {
+            piece: cache_folder() / f"{fingerprint(piece)}.so" for piece in chain(*self._pieces)
+        }
+        missing = {
+            library: (piece.function, [tensors[index] for index in piece.reads])
+            for pieces, tensors in zip(self._pieces, self._tensors, strict=True)
+            for piece in pieces
+            if not builder.is_intact(library := self._libraries[piece])
+        }
         self._background = background and not any(map(builder.was_begun, missing))
         self._errors: list[Exception] = []
         self._threads: list[threading.Thread] = []
@@ -71,7 +86,20 @@ class Builds:
             thread.join()
         if self._errors:
             raise self._errors[0]
-        return [torch_internals.load_library(path) for path in self._libraries]
+        return [self._loaded(*call) for call in zip(self._pieces, self._tensors, strict=True)]
+
+    def _loaded(self, pieces: list[Piece], tensors: Sequence[Tensor]) -> Compiled:
+        libraries = [self._libraries[piece] for piece in pieces]
+        if self._side is None:
+            return torch_internals.load_library(libraries[0])
+        if len(pieces) > 1:
+            call = SplitCall(pieces, libraries, tensors, self._side)
+            return lambda _: call()
+        run, read = (
+            torch_internals.load_library(libraries[0]),
+            [tensors[i] for i in pieces[0].reads],
+        )
+        return lambda _: run(read)
 
     def _build(self, *arguments: Any) -> None:
         try:
@@ -91,35 +119,11 @@ def compile_in_process(function: Function, tensors: Sequence[Tensor]) -> Compile
     return lambda inputs: compiled(*inputs)
 
 
-def fingerprint(function: Function, tensors: Sequence[Tensor]) -> str:
-    """A hash of every operation that one real call performs, and of what builds and runs it.
+def fingerprint(piece: Piece) -> str:
+    """A hash of every operation that a piece performs, and of what builds and runs it.
 
     It follows the computation and not the source, so a cached build cannot be stale.
     """
-    recorder = _Recorder(tensors)
-    with torch_internals.watching_operations(recorder.run):
-        recorder.lines.append(repr([recorder.define(result) for result in function(*tensors)]))
-    recipe = Path(builder.__file__).read_bytes()
+    recipe = [Path(module.__file__ or "").read_bytes() for module in (builder, products)]
     machine = (torch.__version__, processor_identity(), torch.get_num_threads(), recipe)
-    return hashlib.sha256(repr((machine, recorder.lines)).encode()).hexdigest()[:32]
-
-
-class _Recorder:
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
-        # Holding each tensor keeps its id from being used again.
-        self._numbers: dict[int, tuple[int, Tensor]] = {}
-        self.lines = [repr([self.define(tensor) for tensor in inputs])]
-
-    def define(self, tensor: Tensor) -> str:
-        number, _ = self._numbers.setdefault(id(tensor), (len(self._numbers), tensor))
-        return f"%{number} {tensor.dtype} {tensor.shape} {tensor.stride()}"
-
-    def _mention(self, tensor: Tensor) -> str:
-        constant = "" if id(tensor) in self._numbers else repr(tensor.tolist())
-        return self.define(tensor) + constant
-
-    def run(self, operation: Any, args: Any, kwargs: Any) -> Any:
-        inputs = map_tensors(self._mention, (args, kwargs))
-        result = operation(*args, **kwargs)
-        self.lines.append(repr((str(operation), inputs, map_tensors(self.define, result))))
-        return result
+    return hashlib.sha256(repr((machine, piece.description)).encode()).hexdigest()[:32]

@@ -8,7 +8,10 @@ import contextlib
 import ctypes
 import pkgutil
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -42,7 +45,7 @@ def build_library(graph: Any, tensors: Sequence[Tensor], options: Mapping[str, A
         store = _find("torch.testing._internal.distributed.fake_pg:FakeStore")()
         torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
     # These last for the rest of the process, and most graphs build without them.
-    for change in (_mend_loop_fusion, _drop_input_checks):
+    for change in (_mend_loop_fusion, _drop_input_checks, _compile_wrapper_meanwhile):
         with contextlib.suppress(MissingInternalError):
             change()
     return str(_find("torch._inductor:aot_compile")(graph, tuple(tensors), options=options))
@@ -73,9 +76,66 @@ def _drop_input_checks() -> None:
     _find(name).generate_input_output_runtime_checks = write_none
 
 
+def _compile_wrapper_meanwhile() -> None:
+    """Inductor compiles the wrapper and then the kernels, which need nothing of each other."""
+    name = "torch._inductor.cpp_builder:CppBuilder"
+    build, target = _find(f"{name}.build"), _find(f"{name}.get_target_file_path")
+    pool, begun = ThreadPoolExecutor(1), list[Future[None]]()
+
+    def build_early(self: Any) -> None:
+        if target(self).endswith(".wrapper.o"):
+            begun.append(pool.submit(build, self))
+            return
+        while begun and not target(self).endswith(".o"):
+            begun.pop().result()
+        build(self)
+
+    _find(name).build = build_early
+
+
 def load_library(path: Path) -> Callable[[list[Tensor]], Sequence[Tensor]]:
     """The library as a function. The public loader would import the compiler, for seconds."""
     return _find("torch:_C._aoti.AOTIModelContainerRunnerCpu")(str(path), 1).run
+
+
+def bind_library(path: Path, tensors: Sequence[Tensor]) -> Callable[[], None]:
+    """A call of a library that has no results, on these tensors, which lets other threads run.
+
+    torch's own runner holds the GIL, so this goes through AOTInductor's C interface.
+    """
+    library, pointer, count = ctypes.CDLL(str(path)), ctypes.c_void_p, ctypes.c_size_t(len(tensors))
+    container, zero = pointer(), ctypes.c_size_t(0)
+    create = library.AOTInductorModelContainerCreateWithDevice
+    if create(ctypes.byref(container), ctypes.c_size_t(1), b"cpu", None):
+        raise RuntimeError(f"{path} could not be loaded")
+    unwrap = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    capsules = _find("torch:_C._aoti.unsafe_alloc_void_ptrs_from_tensors")(list(tensors))
+    kept = [pointer(unwrap(capsule, None)) for capsule in capsules]
+    # A run frees the handles that it is given, so each gets new ones.
+    given, shim = (pointer * len(kept))(), ctypes.PyDLL(str(path))
+    slots = [ctypes.byref(given, index * ctypes.sizeof(pointer)) for index in range(len(kept))]
+    duplicate, call = shim.aoti_torch_new_tensor_handle, library.AOTInductorModelContainerRun
+
+    def run() -> None:
+        if any(map(duplicate, kept, slots)) or call(
+            container, given, count, None, zero, None, None
+        ):
+            raise RuntimeError("the compiled update failed; the log says why")
+
+    def free() -> None:
+        library.AOTInductorModelContainerDelete(container)
+        for handle in kept:
+            shim.aoti_torch_delete_tensor_object(handle)
+
+    weakref.finalize(run, free).atexit = False
+    return run
+
+
+def copier(targets: list[Tensor], sources: list[Tensor]) -> Callable[[], None]:
+    """One call that copies each source into its target."""
+    return partial(_find("torch:_foreach_copy_"), targets, sources) if targets else lambda: None
 
 
 def compile_graph(graph: Any, tensors: Sequence[Tensor], options: Mapping[str, Any]) -> Any:
@@ -102,6 +162,27 @@ def watching_operations(see: Callable[[Any, Any, Any], Any]) -> Any:
 
 def map_tensors(change: Callable[[Tensor], Any], tree: Any) -> Any:
     return _find("torch.utils._pytree:tree_map_only")(Tensor, change, tree)
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_tensors(found.append, tree)
+    return found
+
+
+def changed_arguments(operation: Any, args: Any, kwargs: Any) -> list[Tensor]:
+    """The tensors that an operation writes to. Batch norm's schema leaves its statistics out."""
+    parameters = operation._schema.arguments
+    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    names = [p.name for p in parameters if p.alias_info and p.alias_info.is_write]
+    names += ["running_mean", "running_var"] * bool(given.get("training"))
+    return tensors_in([given.get(name) for name in names])
+
+
+def count_flops(operation: Any, args: Any, kwargs: Any, result: Any) -> int:
+    """Those of a matrix product, a convolution or an attention, and otherwise 0."""
+    formula = _find("torch.utils.flop_counter:flop_registry").get(operation.overloadpacket)
+    return formula(*args, **kwargs, out_val=result) if formula else 0
 
 
 def end_graph_allocations(device_index: int, pool: tuple[int, int]) -> None:

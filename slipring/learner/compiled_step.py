@@ -9,6 +9,7 @@ from typing import Any
 from slipring.compiling.binding import Arguments, Function, bind
 from slipring.compiling.compiler import Builds, Calls, compile_calls
 from slipring.compiling.cuda import capture
+from slipring.compiling.side_thread import SideThread
 from slipring.compiling.verification import Call, restoring, step_down, verify
 from slipring.data.tensors import Tensors
 
@@ -35,11 +36,13 @@ class StepCompiler:
     kernels: Callable[[], AbstractContextManager[Any]]
     # Whether something holds for every learner, since all must go on making the same calls.
     unanimous: Callable[[bool], bool]
+    # None keeps each step in one piece.
+    side: SideThread | None
 
     def start_builds(self) -> Builds | None:
         """On a CPU, begin what `speed_up` waits for. None leaves that to report a failure."""
         with suppress(Exception), restoring(self.tensors):
-            return Builds(self._calls(), background=True)
+            return Builds(self._calls(), background=True, side=self.side)
         return None
 
     def speed_up(
@@ -66,7 +69,7 @@ class StepCompiler:
         return [(step.function, step.tensors) for step in self.steps]
 
     def _compiled(self, builds: Builds | None) -> list[Call]:
-        runs = builds.load() if builds else compile_calls(self._calls())
+        runs = builds.load() if builds else compile_calls(self._calls(), self.side)
         return [partial(run, list(s.tensors)) for run, s in zip(runs, self.steps, strict=True)]
 
     def _adopt(self, make: Callable[[], list[Call]]) -> Exception | None:

@@ -21,7 +21,7 @@ from slipring.ipc.ingress import IngressReader, Slot
 from slipring.ipc.pacing import Pacing, share_credit
 from slipring.ipc.records import Training
 from slipring.ipc.weight_board import WeightWriter
-from slipring.learner.threads import CorePinning, ThreadTuner
+from slipring.learner.threads import ThreadTuner, UpdateThreads, team_choices
 from slipring.learner.updater import Updater
 from slipring.learner.uploads import SlotUploader
 
@@ -75,8 +75,11 @@ class Learner:
         self._phase, self._absent = channels.phase.array(), channels.absent.array()
         self._known_absent, self._steps = self._absent.tolist(), channels.parameters.steps.array()
         self._board = WeightWriter(channels.weights)
-        self._pinning = CorePinning(wanted=spec.own_process)
-        self._tuner = ThreadTuner(torch.get_num_threads(), self._pinning.use)
+        self._threads = UpdateThreads(updater.side, pin=spec.own_process)
+        self._most_threads = torch.get_num_threads()
+        self._tuner: ThreadTuner | None = None
+        # The form of the update that it times.
+        self._tuned = ""
         self._scores: list[RecentScore | None] = [None] * len(self._rings)
         self._published = -1
         self._due = self._lag = self._skipped_in_a_row = self._refilled_at = 0
@@ -142,10 +145,15 @@ class Learner:
             progress.updates += skipped
             progress.updates_skipped += skipped
             return
+        if self._tuner is None or self._tuned != self.updater.form:
+            # No earlier, or the compiler would inherit a single core.
+            choices = team_choices(self._most_threads, split=self.updater.side.has_work)
+            self._tuner, self._tuned = ThreadTuner(choices, self._threads.use), self.updater.form
+        if torch.get_num_threads() != self._tuner.teams.size:
+            # In `serial` mode other workers use this thread too.
+            torch.set_num_threads(self._tuner.teams.size)
         began = time.monotonic()
         if self._first is None:
-            # No earlier, or the compiler would inherit a single core.
-            self._pinning.use(self._tuner.threads)
             self._first = (began, progress.steps, progress.updates)
         most, together = self._due - progress.updates, self._spec.pacing.updates_together
         if together > 1:
@@ -245,7 +253,7 @@ class Learner:
         return training, {
             "policy_lag": lag,
             "has_updated": self._first is not None,
-            "threads": self._tuner.threads,
+            "threads": self._tuner.teams.threads if self._tuner else self._most_threads,
             "update": self.updater.form,
             "replay_rows": len(self.updater.replay),
             "counts": {"updates": updates},

@@ -20,7 +20,6 @@ class InPlaceUpdate:
     """An algorithm's pure update function, with the writes that make its result take effect."""
 
     function: UpdateFunction
-    metrics: tuple[str, ...]
     schema: RowSchema
     sampler: type[Sampler]
     # Whether a step that makes anything non-finite changes nothing.
@@ -34,30 +33,34 @@ class InPlaceUpdate:
         fields: Tensors,
         leaves: dict[tuple[str, int], Tensor],
         noise: Tensor,
-        totals: Tensor,
+        counts: Tensor,
+        totals: Tensors,
         sampling: Tensors,
     ) -> tuple[()]:
         """`leaves` are the batch's observations, by field and index; `fields` is the rest of it.
 
-        `totals` are each metric's sum, each one's count, and the counts of all and of skipped
-        steps. `sampling` is the sampler's `feedback`.
+        `counts` are those of all and of skipped steps, and `totals` each metric's sum and count.
+        One tensor for all would tie the actor's step to the critic's. `sampling` is the sampler's
+        `feedback`.
         """
         batch = as_batch(self.schema, self.sampler.weigh(fields, sampling), leaves)
         with averaging(self.mean):
             changed, metrics, errors = self.function(dict(state), batch, noise)
-        if unknown := [*metrics.keys() - self.metrics, *changed.keys() - state.keys()]:
+        if unknown := [*metrics.keys() - totals.keys(), *changed.keys() - state.keys()]:
             raise KeyError(f"the update returned {unknown}, which are not in its metrics or state")
 
-        zero, one = totals.new_zeros(()), totals.new_ones(())
-        sums = [metrics[name].detach() if name in metrics else zero for name in self.metrics]
-        counts = [one if name in metrics else zero for name in self.metrics]
-        added = torch.stack([*sums, *counts, one, zero])
+        one = torch.ones((), device=counts.device)
+        added = {name: torch.stack([value.detach(), one]) for name, value in metrics.items()}
+        skipped = torch.zeros_like(one)
         if self.guarded:
             # One reduction over all, since a GPU would launch a kernel or two for each tensor.
             fine = flatten(t for t in changed.values() if t.is_floating_point()).isfinite().all()
             changed = {name: torch.where(fine, new, state[name]) for name, new in changed.items()}
-            added = torch.where(fine, added, torch.stack([*[zero] * 2 * len(sums), one, one]))
-        totals.add_(added)
+            added = {name: torch.where(fine, pair, 0) for name, pair in added.items()}
+            skipped = torch.where(fine, 0, one)
+        counts.add_(torch.stack([one, skipped]))
+        for name, pair in added.items():
+            totals[name].add_(pair)
         self.sampler.learn(errors, sampling)
         _assign(state, changed)
         return ()

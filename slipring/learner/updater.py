@@ -15,6 +15,7 @@ from slipring.algorithms.algorithm import STEPS_TRAINED
 from slipring.compiling.binding import Arguments
 from slipring.compiling.compiler import Builds
 from slipring.compiling.cuda import deterministic_kernels
+from slipring.compiling.side_thread import SideThread
 from slipring.configs.schema import ReplayConfig
 from slipring.data.arrays import HOST
 from slipring.data.examples import example_rows
@@ -94,7 +95,8 @@ class Updater:
         )
         self.rows = torch.zeros(size + extra, spec.schema.nbytes, dtype=torch.uint8, device=device)
         self._noise = torch.zeros(shard.count, size, algorithm.update_noise, device=device)
-        self._totals = torch.zeros(2 * len(algorithm.metrics) + 2, device=device)
+        self._counts = torch.zeros(2, device=device)
+        self._totals = {name: torch.zeros(2, device=device) for name in algorithm.metrics}
         constant = partial(torch.tensor, dtype=torch.float32, device=device)
         numbers = algorithm.hyperparameters()
         self._constants = {name: constant(value) for name, value in numbers.items()}
@@ -103,12 +105,11 @@ class Updater:
 
         arguments, steps = self._arguments(), {}
         self._sampler = self._make_sampler(size, arguments)
-        arguments = {**arguments, "noise": self._noise[shard.rank], "totals": self._totals}
-        arguments["sampling"] = self._sampler.feedback
+        arguments = {**arguments, "noise": self._noise[shard.rank], "counts": self._counts}
+        arguments |= {"totals": self._totals, "sampling": self._sampler.feedback}
         for function in dict.fromkeys(algorithm.cycle):
             update = InPlaceUpdate(
                 function=function,
-                metrics=algorithm.metrics,
                 schema=spec.schema,
                 sampler=type(self._sampler),
                 guarded=spec.guarded,
@@ -118,7 +119,7 @@ class Updater:
         self._cycle = [steps[function] for function in algorithm.cycle]
         self.steps = [*steps.values(), *self._sampler.steps]
         # How the steps run.
-        self.form = "eager"
+        self.form, self.side = "eager", SideThread()
         self._kernels = deterministic_kernels if spec.deterministic else contextlib.nullcontext
 
     def _arguments(self) -> Arguments:
@@ -154,13 +155,15 @@ class Updater:
         self.form = self._compiler().speed_up(warn, builds, must_compile=self._spec.must_compile)
 
     def _compiler(self) -> StepCompiler:
-        own = {"rows": self.rows, "noise": self._noise, "the metrics": self._totals}
+        own = {"rows": self.rows, "noise": self._noise, "the counts": self._counts}
+        own |= {f"the metric {name}": total for name, total in self._totals.items()}
         return StepCompiler(
             steps=self.steps,
             tensors=self.state | own | self._sampler.tensors,
             randomize=partial(self._randomize, np.random.default_rng(0)),
             kernels=self._kernels,
             unanimous=self._unanimous,
+            side=self.side if torch.get_num_threads() > 1 else None,
         )
 
     def _unanimous(self, fine: bool) -> bool:
@@ -224,11 +227,12 @@ class Updater:
 
     def read_metrics(self) -> tuple[dict[str, float], int, int]:
         """Since the last call: the means, the updates, and those skipped. Waits for the device."""
-        *figures, updates, skipped = self._totals.tolist()
-        self._totals.zero_()
-        names = self._spec.algorithm.metrics
-        triples = zip(names, figures, figures[len(names) :], strict=False)
-        return {name: total / n for name, total, n in triples if n}, int(updates), int(skipped)
+        pairs = [self._counts, *self._totals.values()]
+        (updates, skipped), *figures = torch.stack(pairs).tolist()
+        for pair in pairs:
+            pair.zero_()
+        named = zip(self._totals, figures, strict=True)
+        return {name: total / n for name, (total, n) in named if n}, int(updates), int(skipped)
 
     def snapshot(self) -> Tensors:
         """A copy of the state, the sampler's state and the random generator, on the CPU."""
@@ -246,7 +250,7 @@ class Updater:
         self._sampler.restore(snapshot)
 
     def close(self) -> None:
-        pass
+        self.side.close()
 
 
 def _make_replay(spec: UpdaterSpec, shard: Shard, device: str) -> Replay:

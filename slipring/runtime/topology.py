@@ -17,8 +17,11 @@ from slipring.runtime.cluster.survey import choose_nodes
 
 # Multiplications in an update that make one more thread worth its barriers.
 WORK_A_THREAD = 20_000_000
-# Multiplications for each environment step above which collecting is a small part of a run.
-LEARNER_BOUND_WORK = 16_000_000
+# And a second thread worth waking, where it takes a piece of its own.
+WORK_FOR_TWO = 12_000_000
+# Collecting is a small part of a run if a vector step's updates take more multiplications than the
+# first of these, and the second for each environment.
+LEARNER_BOUND_WORK = 48_000_000, 4_000_000
 # The launcher holds a doorbell, two pipes and a socket for each process, and some of its own.
 FILES_A_PROCESS, SPARE_FILES = 4, 64
 
@@ -67,9 +70,9 @@ def make_topology(
         host = "process" if devices[0] == "cpu" else "thread"
     local = 0 if node_cpus else collectors
     if updates_per_step is None:
-        threads = learner_threads(cores + 1, 0, devices[0], work, 0)
+        threads = learner_threads(cores + 1, 0, devices[0], work, 0, envs)
     else:
-        threads = learner_threads(cores, local, devices[0], work, updates_per_step / envs)
+        threads = learner_threads(cores, local, devices[0], work, updates_per_step, envs)
     return Topology(
         cores=cores,
         num_collectors=collectors,
@@ -168,14 +171,14 @@ def open_files_for(processes: int) -> Iterator[None]:
 
 
 def learner_threads(
-    cores: int, collectors: int, device: str, work: int, updates_an_env_step: float
+    cores: int, collectors: int, device: str, work: int, updates_per_step: int, envs: int
 ) -> int:
     """The cores that the others leave, as far as an update of `work` can use them."""
     if device != "cpu":
         return 1
-    spare = cores - collectors - 1
-    if work * updates_an_env_step > LEARNER_BOUND_WORK:
+    spare, (a_step, an_env) = cores - collectors - 1, LEARNER_BOUND_WORK
+    if work * updates_per_step > a_step + an_env * envs:
         # Collectors then come in short bursts. Under a steady load, a thread that shares its core
         # would hold the others up at every barrier.
         spare = max(spare, cores // 2, min(cores, 2))
-    return max(1, min(spare, work // WORK_A_THREAD))
+    return max(1, min(spare, max(work // WORK_A_THREAD, 2 * (work >= WORK_FOR_TWO))))

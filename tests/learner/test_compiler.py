@@ -8,6 +8,8 @@ import torch
 from slipring import launch, load_policy, load_replay
 from slipring.compiling import builder, compiler
 from slipring.compiling.builder import trace
+from slipring.compiling.dataflow import Dataflow
+from slipring.compiling.pieces import whole
 from tests.parts import UPDATES, filled_updater
 from tests.runs import Launcher, config, slow
 
@@ -58,7 +60,7 @@ def test_the_guarded_update_goes_through_inductor(run_dir, monkeypatch, name, as
     if as_on_a_gpu:
         monkeypatch.setattr(
             "slipring.learner.compiled_step.compile_calls",
-            lambda calls: [compiler.compile_in_process(*call) for call in calls],
+            lambda calls, side: [compiler.compile_in_process(*call) for call in calls],
         )
     eager, compiled = (filled_updater(run_dir, guarded=True, **UPDATES[name]) for _ in range(2))
     compiled.compile(pytest.fail)
@@ -78,7 +80,7 @@ def test_the_guarded_update_goes_through_inductor(run_dir, monkeypatch, name, as
 def test_a_miscompiled_update_is_not_used(run_dir, monkeypatch):
     monkeypatch.setattr(
         "slipring.learner.compiled_step.compile_calls",
-        lambda calls: [lambda inputs, call=call: trace(*call)(*inputs) for call in calls],
+        lambda calls, side: [lambda inputs, call=call: trace(*call)(*inputs) for call in calls],
     )
     updater, told = make_updater(run_dir, name="tests.faulty_algorithms:Miscompiled"), []
     updater.compile(told.append)
@@ -156,7 +158,7 @@ def test_a_guarded_step_that_is_not_finite_changes_nothing_and_is_counted(run_di
 def test_the_cache_key_follows_the_computation_and_the_processor(run_dir, monkeypatch):
     def key(**keys):
         step = make_updater(run_dir, **keys).steps[0]
-        return compiler.fingerprint(step.function, step.tensors)
+        return compiler.fingerprint(whole(Dataflow(step.function, step.tensors)))
 
     assert key() == key(learning_rate=0.5, gamma=0.5, tau=0.5, replay_capacity=7)
     keys = [key(), key(hidden_sizes=[16, 17]), key(**BF16), key(**BF16 | {"precision": "fp32"})]
@@ -197,8 +199,8 @@ def test_without_a_working_compiler_the_update_runs_eagerly(run_dir, cxx, words)
 def test_a_warm_start_does_not_import_the_compiler():
     code = """
 import sys, torch
-from slipring.compiling.compiler import fingerprint
-fingerprint(lambda x: (x.add_(1),), [torch.ones(1)])
+from slipring.compiling.compiler import Dataflow, fingerprint, whole
+fingerprint(whole(Dataflow(lambda x: (x.add_(x @ x),), [torch.ones(1, 1)])))
 sys.exit("torch._dynamo" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -207,15 +209,15 @@ sys.exit("torch._dynamo" in sys.modules)
 def test_a_damaged_library_is_built_again(run_dir, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     call = (lambda x: (x + 1,), [torch.ones(2)])
-    library = compiler.cache_folder() / f"{compiler.fingerprint(*call)}.so"
+    library = compiler.cache_folder() / f"{compiler.fingerprint(whole(Dataflow(*call)))}.so"
     builder.build(*call, 1, library)
-    whole = library.read_bytes()
-    for content in (b"", whole[:-1] + bytes([whole[-1] ^ 1]), whole[: len(whole) // 2]):
+    good = library.read_bytes()
+    for content in (b"", good[:-1] + bytes([good[-1] ^ 1]), good[: len(good) // 2]):
         library.write_bytes(content)
         assert not builder.is_intact(library)
 
     def build_again(_):
-        library.write_bytes(whole)
+        library.write_bytes(good)
 
     monkeypatch.setattr(builder.one_off, "call", build_again)
     (run,) = compiler.compile_calls([call])

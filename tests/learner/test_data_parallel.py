@@ -55,7 +55,7 @@ def take_part(plan, rank, folder, compiles=True):
 def compile_unless_second(plan, rank, folder):
     """The first learner's compiler works, and the second's does not."""
 
-    def compile_calls(calls):
+    def compile_calls(calls, side):
         assert not rank, "the compiler has crashed"
         return [lambda inputs, function=function: function(*inputs) for function, _ in calls]
 

@@ -101,7 +101,7 @@ def test_a_build_that_was_begun_before_is_waited_for(tmp_path, monkeypatch):
         go_on.wait()
         raise RuntimeError("no compiler")
 
-    began, go_on, call = threading.Event(), threading.Event(), (torch.neg, [torch.ones(2)])
+    began, go_on, call = threading.Event(), threading.Event(), (lambda x: (-x,), [torch.ones(2)])
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(builder.one_off, "call", fail)
     first = compiler.Builds([call], background=True)

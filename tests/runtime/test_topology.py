@@ -10,15 +10,18 @@ from slipring.runtime import topology
     [
         (1, 3e8, 1, 1, 1),
         (2, 3e8, 1, 2, 2),
-        (2, 3e8, 1 / 64, 2, 1),
+        (2, 3e8, 1 / 128, 2, 1),
         (2, 5e6, 8, 2, 1),
-        (16, 3e8, 1 / 64, 8, 7),
+        (2, 2e7, 1, 2, 2),
+        (16, 3e8, 1 / 128, 8, 7),
         (128, 3e8, 1, 64, 15),
     ],
 )
 def test_collectors_and_threads_follow_the_cores(cores, work, ratio, collectors, threads):
     assert topology.num_collectors(TrainingConfig(), 256, cores, "cpu") == collectors
-    assert topology.learner_threads(cores, collectors, "cpu", int(work), ratio) == threads
+    assert (
+        topology.learner_threads(cores, collectors, "cpu", int(work), 256 * ratio, 256) == threads
+    )
 
 
 @pytest.mark.parametrize(("native", "expected"), [(True, "bf16"), (False, "fp32")])
