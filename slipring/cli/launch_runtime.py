@@ -57,11 +57,15 @@ def _run(arguments: argparse.Namespace) -> int:
     from slipring.configs import ConfigError
     from slipring.configs.loader import blame
     from slipring.health.text import printable
+    from slipring.runtime import spares
     from slipring.storage.run_config import load_run_config
 
     try:
         with blame(arguments.config, arguments.overrides):
             config = load_run_config(arguments.config, arguments.overrides, resume=arguments.resume)
+            # A stored environment or a caller may have loaded it, and started threads or a GPU.
+            forks = "torch" not in sys.modules and config.training.mode != "serial"
+            os.environ.update(spares.openmp_variables() if forks else {})
             # Collecting garbage among torch's objects would slow its import, and the exit.
             gc.disable()
             from slipring.runtime import budget, describe, launch, plan
@@ -75,7 +79,8 @@ def _run(arguments: argparse.Namespace) -> int:
                 print(printable(describe.as_text(planned, needs)))
                 needs.check()
                 return 0
-            summary = launch.train(config, resume=arguments.resume)
+            with spares.forked(2 if forks else 0):
+                summary = launch.train(config, resume=arguments.resume)
     except ConfigError as error:
         print(printable(f"launch-runtime: {error}"), file=sys.stderr)
         return 2

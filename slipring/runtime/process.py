@@ -7,19 +7,15 @@ import sys
 import threading
 import types
 from collections.abc import Iterator, Mapping, Sequence
-from multiprocessing import resource_tracker
 from pathlib import Path
 
 import psutil
 import torch.multiprocessing
 
-from slipring.ipc.linux import STOP_SIGNALS, Descriptor
-from slipring.runtime import child
+from slipring.ipc.linux import Descriptor
+from slipring.runtime import child, spares
 from slipring.runtime.worker import Job
 
-# How long an idle OpenMP thread spins before it sleeps: past the gaps within an update, and far
-# short of the default's milliseconds, which a waiting thread would take from a collector.
-SPIN_COUNT = 10_000
 # How long a hung process may take to write its stacks. On a busy machine it must wait for a core.
 DUMP_S = 2.0
 # A spawn changes this process's variables for a moment, and several runs may share the process.
@@ -27,22 +23,24 @@ _spawning = threading.Lock()
 
 
 class Process:
-    """A spawned process that runs `jobs`, in a process group of its own."""
+    """A process that runs `jobs`, in a process group of its own."""
 
     def __init__(
         self, jobs: Sequence[Job], address: Descriptor, epoch: int, log: Path | None
     ) -> None:
-        context = torch.multiprocessing.get_context("spawn")
-        # Not a daemon: those cannot have children, and many environments start some.
-        self._process = context.Process(
-            target=child.main, args=(child.GcPause(), jobs, address, epoch, log), name=jobs[0].name
-        )
-        pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
-        variables = dict.fromkeys(pools, str(jobs[0].threads))
-        variables["OPENBLAS_NUM_THREADS"] = "1"
-        variables["GOMP_SPINCOUNT"] = os.environ.get("GOMP_SPINCOUNT", str(SPIN_COUNT))
+        name, args = jobs[0].name, (child.GcPause(), jobs, address, epoch, log)
+        variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(jobs[0].threads))
+        variables |= {"OPENBLAS_NUM_THREADS": "1"} | spares.openmp_variables()
         with _spawning, _inherited(variables), _without_main(), _keeping_start_method():
-            self._process.start()
+            # An environment gets a new interpreter: some simulators must be imported before torch.
+            runs_torch = jobs[0].role in ("learner", "inference")
+            spare = spares.employ(name, child.main, args) if runs_torch else None
+            # Not a daemon: those cannot have children, and many environments start some.
+            context = torch.multiprocessing.get_context("spawn")
+            self._process = spare or context.Process(target=child.main, args=args, name=name)
+            if spare is None:
+                with spares.holding_signals():
+                    self._process.start()
         assert self._process.pid is not None
         self.pid, self.sentinel = self._process.pid, self._process.sentinel
 
@@ -77,11 +75,8 @@ class Process:
 
 @contextlib.contextmanager
 def _inherited(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set what a child needs before it runs any of our code: thread pools, and held signals."""
-    # Starting the tracker lets signals through again, so that comes first.
-    resource_tracker.ensure_running()
+    """Set what a child needs before it runs any of our code."""
     before = {name: os.environ.get(name) for name in variables}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     os.environ.update(variables)
     try:
         yield
@@ -91,7 +86,6 @@ def _inherited(variables: Mapping[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 @contextlib.contextmanager

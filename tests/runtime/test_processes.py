@@ -245,8 +245,9 @@ def test_thread_pools_fit_the_allowed_cores(run_dir):
         run_dir, total_steps=10**9, num_collectors="auto", hidden_sizes=[1024, 1024], batch_size=16
     )
     with Launcher(tree, prefix=["taskset", "-c", str(core)]) as run:
-        workers = run.health()["processes"][1:]
-        assert [psutil.Process(w["pid"]).environ()["OMP_NUM_THREADS"] for w in workers] == ["1"] * 3
+        workers = run.health()["by_name"]
+        assert psutil.Process(workers["collector-0"]["pid"]).environ()["OMP_NUM_THREADS"] == "1"
+        assert workers["learner"]["threads"] == 1
         assert run.read("run_config.json")["resolved"]["learner_threads"] == 1
 
 
@@ -261,6 +262,16 @@ def test_on_two_cores_each_update_thread_has_its_own_but_not_in_the_users_proces
         allowed = [os.sched_getaffinity(t.id) for t in psutil.Process(learner["pid"]).threads()]
     seats = sorted(min(own) for own in allowed if len(own) == 1)
     assert learner["threads"] == 2 and seats == ([] if mode == "serial" else cores)
+
+
+def test_the_command_forks_only_its_torch_workers_and_an_unused_spare_dies_with_it(run_dir):
+    with Launcher(config(run_dir, **ENDLESS, inference_host="thread")) as run:
+        workers, family = run.health()["by_name"], run.descendants()
+        command = psutil.Process(run.process.pid).cmdline()
+        forks = {process.pid for process in family if process.cmdline() == command}
+        assert len(forks) == 2 and workers["learner"]["pid"] in forks
+        assert workers["collector-0"]["pid"] not in forks
+    wait_for(lambda: not any(map(is_alive, family)), 20)
 
 
 def test_a_replay_larger_than_memory_is_refused_with_the_sizes(run_dir):
