@@ -100,6 +100,7 @@ def test_updates_agree_with_torch_s_modules(network, targets):
             action, log_prob = sample(actor(batch.next_state[:, 2:]), noise[:, 2:])
         pairs = (batch.state, batch.action), (batch.next_state, action)
         joint = torch.cat([critic_input(*pair) for pair in pairs])
+        before = copy.deepcopy(critics).eval()
         logits = torch.stack([train(critic, joint) for critic in critics])
         with torch.no_grad():
             ahead = torch.stack([net.train()(joint) for net in slow]) if targets else logits
@@ -115,7 +116,7 @@ def test_updates_agree_with_torch_s_modules(network, targets):
             old.data.lerp_(new.data, 0.1)
 
         action, log_prob = sample(train(actor, batch.state[:, 2:]), noise[:, :2])
-        q = [critic(critic_input(batch.state, action)).softmax(-1) @ ATOMS for critic in critics]
+        q = [critic(critic_input(batch.state, action)).softmax(-1) @ ATOMS for critic in before]
         descend(adams[1], (alpha * log_prob - torch.minimum(*q)).mean())
         actor.rescale()
 
