@@ -99,9 +99,9 @@ def test_a_video_is_of_the_backend_that_trained(run_dir, monkeypatch, backend, t
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     keys = {"mode": "serial", "total_steps": 44, "eval_max_steps": 6, "replay_capacity": 100}
     launch(config(run_dir, "tasks:Echo", **keys) | {"env": {"id": task, "backend": backend}})
-    evaluate(run_dir, episodes=1, video=run_dir / "film.mp4")
+    result = evaluate(run_dir, episodes=1, video=run_dir / "film.mp4")
     frames = imageio.mimread(run_dir / "film.mp4")
-    assert len(frames) == 6 and frames[-1].std() > 5
+    assert len(frames) == 6 and frames[-1].std() > 5 and "env_id" not in str(result)
 
 
 class Named(gymnasium.ObservationWrapper):

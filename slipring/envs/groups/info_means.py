@@ -15,6 +15,8 @@ MOST_NAMES, MOST_LEVELS = 256, 8
 
 # Takes a name, a number or an array of them, and the mask of the environments that gave it, if any.
 _Sink = Callable[[str, Any, Any], None]
+# What is read in another way, and what EnvPool numbers its environments by.
+_NOT_RESULTS = (LOG, "env_id", "players")
 
 
 class Sums:
@@ -77,7 +79,9 @@ class InfoMeans(Sums):
                 found[name] = values
 
         if self._all_at_end:
-            _visit_all("", {key: value for key, value in info.items() if key != LOG}, keep)
+            _visit_all(
+                "", {key: value for key, value in info.items() if key not in _NOT_RESULTS}, keep
+            )
         self._visit_logged(info, keep)
         return found
 
