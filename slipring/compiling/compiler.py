@@ -124,6 +124,7 @@ def fingerprint(piece: Piece) -> str:
 
     It follows the computation and not the source, so a cached build cannot be stale.
     """
-    recipe = [Path(module.__file__ or "").read_bytes() for module in (builder, products)]
+    modules = builder, products, torch_internals
+    recipe = [Path(module.__file__ or "").read_bytes() for module in modules]
     machine = (torch.__version__, processor_identity(), torch.get_num_threads(), recipe)
     return hashlib.sha256(repr((machine, piece.description)).encode()).hexdigest()[:32]

@@ -19,6 +19,8 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+_DIVISIONS = ("truediv", "reciprocal", "sqrt", "rsqrt")
+
 
 class MissingInternalError(RuntimeError):
     """This version of torch lacks a private name."""
@@ -45,7 +47,12 @@ def build_library(graph: Any, tensors: Sequence[Tensor], options: Mapping[str, A
         store = _find("torch.testing._internal.distributed.fake_pg:FakeStore")()
         torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
     # These last for the rest of the process, and most graphs build without them.
-    for change in (_mend_loop_fusion, _drop_input_checks, _compile_wrapper_meanwhile):
+    for change in (
+        _mend_loop_fusion,
+        _hoist_divisions,
+        _drop_input_checks,
+        _compile_wrapper_meanwhile,
+    ):
         with contextlib.suppress(MissingInternalError):
             change()
     return str(_find("torch._inductor:aot_compile")(graph, tuple(tensors), options=options))
@@ -61,6 +68,21 @@ def _mend_loop_fusion() -> None:
             return read(self, buffer)
 
     body.get_read_expr = read_if_any
+
+
+def _hoist_divisions() -> None:
+    """Inductor would work out a norm layer's roots and quotients again for every row."""
+    name = "torch._inductor.ir:StorageBox"
+    decide = _find(f"{name}.should_realize_on_reuse")
+    pointwise = _find("torch._inductor.ir:Pointwise")
+
+    def keep_if_slow(self: Any, users: int, **options: Any) -> bool:
+        # A broadcast counts each row as a user.
+        wide = users >= 16 and isinstance(self.data, pointwise) and self.data.get_numel() != 1
+        used = self.data.inner_fn_opcount().used_ops if wide else ()
+        return any(op in used for op in _DIVISIONS) or decide(self, users, **options)
+
+    _find(name).should_realize_on_reuse = keep_if_slow
 
 
 def _drop_input_checks() -> None:
