@@ -102,9 +102,7 @@ class _SomeWrites:
     def __call__(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.reads, tensors, strict=True))
         given |= {index: given[index].clone() for index in self.dropped & given.keys()}
-        return self.function(
-            *(
-                given[index] if index in given else torch.empty_strided(shape, strides, dtype=dtype)
-                for index, (shape, strides, dtype) in enumerate(self.layouts)
-            )
-        )
+        for index, (shape, strides, dtype) in enumerate(self.layouts):
+            if index not in given:
+                given[index] = torch.empty_strided(shape, strides, dtype=dtype).zero_()
+        return self.function(*(given[index] for index in range(len(self.layouts))))

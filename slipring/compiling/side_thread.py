@@ -20,8 +20,8 @@ class SideThread:
 
     def __init__(self) -> None:
         self._pool, self.in_use = ThreadPoolExecutor(1, "side"), False
-        # Whether any call has a piece for it.
-        self.has_work = False
+        # How many calls have a piece for it.
+        self.calls = 0
 
     def prepare(self, setup: Callable[[], None]) -> None:
         """Call `setup` there, for what is a thread's own: its cores, and its OpenMP team."""
@@ -52,7 +52,8 @@ class SplitCall:
         tensors: Sequence[Tensor],
         thread: SideThread,
     ) -> None:
-        (own, side), self._thread, thread.has_work = pieces, thread, True
+        (own, side), self._thread = pieces, thread
+        thread.calls += 1
         results = sorted(side.writes.intersection(own.reads))
         copies = {i: tensors[i].clone() for i in (*own.writes.intersection(side.reads), *results)}
         self._fill = torch_internals.copier([*copies.values()], [tensors[i] for i in copies])

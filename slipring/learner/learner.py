@@ -147,7 +147,7 @@ class Learner:
             return
         if self._tuner is None or self._tuned != self.updater.form:
             # No earlier, or the compiler would inherit a single core.
-            choices = team_choices(self._most_threads, split=self.updater.side.has_work)
+            choices = team_choices(self._most_threads, split=self.updater.split_share)
             self._tuner, self._tuned = ThreadTuner(choices, self._threads.use), self.updater.form
         if torch.get_num_threads() != self._tuner.teams.size:
             # In `serial` mode other workers use this thread too.

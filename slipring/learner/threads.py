@@ -25,10 +25,14 @@ class Teams(NamedTuple):
         return self.number * self.size
 
 
-def team_choices(threads: int, *, split: bool) -> list[Teams]:
-    """The ways to use up to so many threads, the likely fastest first."""
+def team_choices(threads: int, *, split: float) -> list[Teams]:
+    """The ways to use up to so many threads, the likely fastest first.
+
+    `split` is the share of the steps that have two pieces. A second team idles through the others.
+    """
     sizes = [threads >> halvings for halvings in range(threads.bit_length())]
-    return [Teams(2, size) for size in sizes[1:] if split] + [Teams(1, size) for size in sizes]
+    one, two = [Teams(1, size) for size in sizes], [Teams(2, size) for size in sizes[1:] if split]
+    return two + one if split == 1 else one + two
 
 
 class UpdateThreads:

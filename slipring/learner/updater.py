@@ -122,6 +122,11 @@ class Updater:
         self.form, self.side = "eager", SideThread()
         self._kernels = deterministic_kernels if spec.deterministic else contextlib.nullcontext
 
+    @property
+    def split_share(self) -> float:
+        """The share of its kinds of update that run as two pieces."""
+        return self.side.calls / len(set(self._cycle))
+
     def _arguments(self) -> Arguments:
         """The state, and the batch as `as_batch` takes it."""
         batch = self._spec.schema.unpack(self.rows, list)

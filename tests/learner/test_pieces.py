@@ -64,6 +64,26 @@ def run_eagerly(monkeypatch):
     monkeypatch.setattr(torch_internals, "bind_library", lambda p, xs: partial(built[p], *xs))
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"name": "td3", "prioritized": True, "normalize_observations": True},
+        {"name": "flashsac", "hidden_sizes": [8]},
+        {"name": "tests.faulty_algorithms:KeepsTheOldWeights", "cost_budget": 1},
+    ],
+    ids=["td3", "flashsac", "own"],
+)
+def test_the_pieces_of_an_update_make_that_update(run_dir, monkeypatch, two_threads, keys):
+    run_eagerly(monkeypatch)
+    plain, pieces = (filled_updater(run_dir, "tasks:Ramp", **keys) for _ in range(2))
+    pieces.compile(pytest.fail)
+    for done in range(6):
+        plain.update(done)
+        pieces.update(done)
+    assert pieces.split_share and pieces.read_metrics() == plain.read_metrics()
+    torch.testing.assert_close(pieces.snapshot(), plain.snapshot(), atol=0, rtol=0)
+
+
 STEP = st.tuples(st.sampled_from(["product", "copy", "scale"]), *[st.integers(0, 5)] * 3)
 
 
@@ -140,7 +160,7 @@ def test_built_pieces_match_eager_and_give_the_same_bits_on_one_thread_or_two(ru
         if done == 5:
             torch.testing.assert_close(beside.state, eager.state, atol=1e-4, rtol=1e-3)
             assert beside.read_metrics()[0] == pytest.approx(eager.read_metrics()[0], rel=1e-3)
-    assert beside.side.has_work
+    assert beside.split_share == 0.5
     torch.testing.assert_close(beside.state, alone.state, atol=0, rtol=0)
 
 

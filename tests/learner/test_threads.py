@@ -21,7 +21,7 @@ def run(tuner, free_cores, seconds):
 
 def test_threads_follow_the_free_cores_down_and_up_again():
     applied = []
-    tuner = ThreadTuner(team_choices(8, split=False), applied.append)
+    tuner = ThreadTuner(team_choices(8, split=0), applied.append)
     for free_cores in (8, 2, 1, 8):
         run(tuner, free_cores, 10)
         times = run(tuner, free_cores, 60)
@@ -29,15 +29,19 @@ def test_threads_follow_the_free_cores_down_and_up_again():
     assert {teams.threads for teams in applied} == {1, 2, 4, 8}
 
 
+def test_two_teams_come_first_only_if_every_update_is_split():
+    assert [team_choices(4, split=share)[0] for share in (0, 0.5, 1)] == [(1, 4), (1, 4), (2, 2)]
+
+
 def test_one_thread_is_left_alone():
     applied = []
-    run(ThreadTuner(team_choices(1, split=True), applied.append), 8, 10)
+    run(ThreadTuner(team_choices(1, split=1), applied.append), 8, 10)
     assert applied == [Teams(1, 1)]
 
 
-@pytest.mark.parametrize("best", team_choices(6, split=True))
+@pytest.mark.parametrize("best", team_choices(6, split=1))
 def test_the_fastest_teams_are_found_and_kept(best):
-    tuner, used = ThreadTuner(team_choices(6, split=True), lambda _: None), []
+    tuner, used = ThreadTuner(team_choices(6, split=1), lambda _: None), []
     for _ in range(20_000):
         used.append(tuner.teams)
         tuner.observe(0.002 * (1 + abs(used[-1].threads - best.threads) + (used[-1] != best)))
