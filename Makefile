@@ -69,6 +69,9 @@ mjlab-check:
 
 bench: setup
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(PYTHON) -m venv .venv-sample-factory
+	.venv-sample-factory/bin/python -m pip install --quiet sample-factory 'gymnasium[mujoco]<1' \
+		$$(grep ^torch== constraints.txt)
 	$(BIN)/python -m benchmarks
 
 $(VENV)/.installed: pyproject.toml constraints.txt

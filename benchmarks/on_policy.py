@@ -1,6 +1,6 @@
-"""PPO's whole runs beside SBX, Stable-Baselines3, sb3-contrib and rsl_rl, at the same settings.
+"""PPO's whole runs beside SBX, Stable-Baselines3, sb3-contrib, rsl_rl and Sample Factory.
 
-The method is that of `benchmarks.whole_run`.
+The settings are the same on every side, and the method is that of `benchmarks.whole_run`.
 """
 
 from benchmarks import whole_run
@@ -16,13 +16,13 @@ def rate(preset, shape, passes, rollouts, systems, *more):
 
 
 _WIDE, _NARROW = "algo.hidden_sizes=[256,256]", "algo.hidden_sizes=[64,64]"
-_PEERS = ("sbx", "sb3", "rsl_rl")
+_PEERS = ("sbx", "sb3", "rsl_rl", "sample-factory")
 _PONG = ["env.backend=gymnasium", *whole_run.env_of("pong-ale")]
 _TO_500 = [_WIDE, "algo.epochs=4", "algo.minibatches=4", "training.stop_at_return=500"]
 WORKLOADS = {
     "large rollouts": rate("mujoco-ppo", (64, 64), (4, 4), 24, _PEERS, _WIDE),
     "small minibatches": rate("mujoco-ppo", (8, 256), (10, 32), 16, _PEERS, _NARROW),
-    "cartpole": rate("cartpole-ppo", (64, 32), (4, 4), 96, ("sbx", "sb3")),
+    "cartpole": rate("cartpole-ppo", (64, 32), (4, 4), 96, ("sbx", "sb3", "sample-factory")),
     "recurrent": rate(
         "cartpole-memory", (16, 64), (4, 4), 16, ("sb3-contrib",), "algo.memory=lstm"
     ),

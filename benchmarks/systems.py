@@ -15,20 +15,32 @@ from slipring.configs import resolve_runtime_settings
 from slipring.configs.loader import load_config
 from slipring.health.files import read_metrics
 
-# Each peer's import name, and the module here that drives it.
+# Each peer's import name, or None if it has its own environment, and the module that drives it.
 PEERS = {
     "sbx": ("sbx", "baselines"),
     "sb3": ("stable_baselines3", "baselines"),
     "sb3-contrib": ("sb3_contrib", "baselines"),
     "rsl_rl": ("rsl_rl", "rsl_rl_ppo"),
+    "sample-factory": (None, "sample_factory_ppo"),
     "torchrl": ("torchrl", "torchrl_sac"),
 }
 COLD = "slipring, cold"
 _LAUNCH = "import sys, slipring; slipring.launch(sys.argv[1], sys.argv[2:])"
 
 
+def _python(peer: str) -> Path:
+    own = peer in PEERS and PEERS[peer][0] is None
+    return (
+        Path(__file__).parent.parent / f".venv-{peer}/bin/python" if own else Path(sys.executable)
+    )
+
+
 def installed_peers() -> list[str]:
-    return [peer for peer, (module, _) in PEERS.items() if importlib.util.find_spec(module)]
+    return [
+        peer
+        for peer, (module, _) in PEERS.items()
+        if (importlib.util.find_spec(module) if module else _python(peer).exists())
+    ]
 
 
 def _settings(preset: str, overrides: list[str], limit_s: float) -> str:
@@ -64,7 +76,7 @@ def train(system: str, preset: str, overrides: list[str], limit_s: float = math.
         else:
             command = ["-m", "slipring.cli.launch_runtime", "--config", preset, *ours]
         began = time.monotonic()
-        result = subprocess.run([sys.executable, *command], capture_output=True, text=True, env=env)
+        result = subprocess.run([_python(peer), *command], capture_output=True, text=True, env=env)
         seconds = time.monotonic() - began
         if result.returncode:
             raise RuntimeError(f"{system} failed:\n{result.stderr[-3000:]}")

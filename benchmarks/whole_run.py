@@ -8,7 +8,7 @@ its algorithm, and so has the standard settings and not those of `algo.name: aut
 import json
 import statistics
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmarks.report import parser, report
 from benchmarks.systems import COLD, installed_peers, train
@@ -126,11 +126,14 @@ def main(name="whole_run", workloads=WORKLOADS, description=__doc__):
     options.add_argument("--workloads", nargs="+", choices=workloads, default=list(workloads))
     options.add_argument("--rounds", type=int, default=3, help="0 only fills the caches")
     options.add_argument("--warm", action="store_true", help="the caches are filled already")
+    options.add_argument("--without", nargs="+", default=[], help="systems to leave out")
     arguments, rows = options.parse_args(), []
     for key in arguments.workloads:
+        systems = tuple(s for s in workloads[key].systems if s not in arguments.without)
+        workload = replace(workloads[key], systems=systems)
         if not arguments.warm:
-            warm(workloads[key])
-        rows += compare(key, workloads[key], arguments.rounds) if arguments.rounds else []
+            warm(workload)
+        rows += compare(key, workload, arguments.rounds) if arguments.rounds else []
     report(rows, arguments.out)
 
 
