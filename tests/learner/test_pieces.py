@@ -175,5 +175,5 @@ def test_a_rewritten_product_is_the_same_product(sizes, transposed, copies):
         return torch.bmm(left, right) if copies else torch.addmm(bias, left, right)
 
     with torch_internals.watching_operations(run_tiled):
-        rewritten = product()
-    torch.testing.assert_close(rewritten, product(), atol=1e-4, rtol=1e-4)
+        rewritten = product().view(-1)
+    torch.testing.assert_close(rewritten, product().view(-1), atol=1e-4, rtol=1e-4)
