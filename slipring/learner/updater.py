@@ -33,6 +33,8 @@ from slipring.policies.averaging import Mean
 
 # Updates that a GPU is given at once, between which the learner attends to nothing else.
 MOST_QUEUED = 16
+# From so many multiplications a thread, one team is as fast as two, and needs one build less.
+TEAM_WORK = {torch.float32: 50_000_000, torch.bfloat16: 200_000_000}
 # What the learning rates are multiplied by, once this share of the run's steps is trained on.
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "linear": lambda share: 1 - share,
@@ -168,8 +170,12 @@ class Updater:
             randomize=partial(self._randomize, np.random.default_rng(0)),
             kernels=self._kernels,
             unanimous=self._unanimous,
-            side=self.side if torch.get_num_threads() > 1 else None,
+            side=self.side if self._gains_from_pieces() else None,
         )
+
+    def _gains_from_pieces(self) -> bool:
+        algorithm, threads = self._spec.algorithm, torch.get_num_threads()
+        return threads > 1 and algorithm.work(len(self.rows)) < threads * TEAM_WORK[algorithm.dtype]
 
     def _unanimous(self, fine: bool) -> bool:
         return fine

@@ -84,6 +84,14 @@ def test_the_pieces_of_an_update_make_that_update(run_dir, monkeypatch, two_thre
     torch.testing.assert_close(pieces.snapshot(), plain.snapshot(), atol=0, rtol=0)
 
 
+def test_a_large_update_is_left_to_one_team(run_dir, monkeypatch, two_threads):
+    run_eagerly(monkeypatch)
+    keys = {"hidden_sizes": [256, 256], "batch_size": 256, "precision": "fp32"}
+    updater = filled_updater(run_dir, "tasks:Ramp", **keys)
+    updater.compile(pytest.fail)
+    assert (updater.form, updater.split_share) == ("compiled", 0)
+
+
 STEP = st.tuples(st.sampled_from(["product", "copy", "scale"]), *[st.integers(0, 5)] * 3)
 
 
