@@ -34,6 +34,7 @@ from slipring.policies.averaging import Mean
 # Updates that a GPU is given at once, between which the learner attends to nothing else.
 MOST_QUEUED = 16
 # From so many multiplications a thread, one team is as fast as two, and needs one build less.
+# The figure for bfloat16 is an estimate.
 TEAM_WORK = {torch.float32: 50_000_000, torch.bfloat16: 200_000_000}
 # What the learning rates are multiplied by, once this share of the run's steps is trained on.
 _SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -127,7 +128,7 @@ class Updater:
     @property
     def split_share(self) -> float:
         """The share of its kinds of update that run as two pieces."""
-        return self.side.calls / len(set(self._cycle))
+        return 0 if self.form == "eager" else self.side.calls / len(set(self._cycle))
 
     def _arguments(self) -> Arguments:
         """The state, and the batch as `as_batch` takes it."""
