@@ -95,10 +95,8 @@ class Builds:
         if len(pieces) > 1:
             call = SplitCall(pieces, libraries, tensors, self._side)
             return lambda _: call()
-        run, read = (
-            torch_internals.load_library(libraries[0]),
-            [tensors[i] for i in pieces[0].reads],
-        )
+        run = torch_internals.load_library(libraries[0])
+        read = [tensors[index] for index in pieces[0].reads]
         return lambda _: run(read)
 
     def _build(self, *arguments: Any) -> None:

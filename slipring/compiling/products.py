@@ -17,7 +17,7 @@ LEAST_WORK = 2**17
 
 def run_tiled(operation: Any, args: Any, kwargs: Any) -> Any:
     """The result of one of torch's operations, by an equal product if that is faster."""
-    # Contiguous, as a caller that takes a view expects. The compiler fuses that copy away.
+    # Contiguous, as a caller that takes a view expects.
     if operation in (aten.mm.default, aten.bmm.default) and _is_ragged(*args):
         return _product(*args).contiguous()
     if operation is aten.addmm.default and not kwargs and _is_ragged(*args[1:]):
